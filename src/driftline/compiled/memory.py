@@ -6,7 +6,9 @@ A block's header is a run of 64-bit words. Each array has four: its address and 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from driftline.compiled.kernels import Array, entry, inline, kernel, primitive, view_memory
 
@@ -34,6 +36,21 @@ def array_at(_: Any, address: Any, length: Any, dtype: Any) -> Any:
         return view_memory(context, builder, array_type, pointer, [arguments[1]])
 
     return array_type(types.intp, types.intp, dtype), generate
+
+
+@primitive
+def prefetch(_: Any, values: Any, index: Any) -> Any:
+    """`prefetch(a, i)` asks for `a[i]` to be brought into the cache. An index out of bounds does no harm."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        element = builder.gep(context.make_array(values)(context, builder, arguments[0]).data, [arguments[1]])
+        pointer, number = builder.bitcast(element, cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, number(0), number(3), number(1)])  # to read, to keep, and data
+        return context.get_dummy_value()
+
+    return types.none(values, types.intp), generate
 
 
 @inline

@@ -12,13 +12,15 @@ from driftline.app.engine.outcome import DEFAULT_TICKET, NO_TICKET, count_delay,
 from driftline.app.engine.run import Run
 from driftline.app.engine.scores import NO_CLASS
 from driftline.app.engine.state import Waiting, Watch
-from driftline.app.engine.waiting import NOBODY, admit, dismiss, find, oldest_time, shrink, vacate_if_empty
+from driftline.app.engine.waiting import NOBODY, admit, dismiss, expect, find, oldest_time, shrink, vacate_if_empty
 from driftline.compiled import Array, assign, at, entry, inline, kernel, scratch, size
 from driftline.compiled.kernels import long_entry
+from driftline.compiled.memory import prefetch
 from driftline.learners import contract
 from driftline.learners.contract import Model
 
 _CODE, _TICKET = 0, 1  # a parked label's columns
+_LOOKAHEAD = 4  # events
 
 
 @long_entry  # or a scrape or a probe would wait for the whole batch
@@ -30,6 +32,7 @@ def run_events(run: Run, events: Array, values: Array, slots: Array, learners: A
         waiting, learner = at(Waiting, slot["waiting"]), learners[slot["learner"]]
         if slot["model"] == 0 and (event["kind"] <= LABEL or waiting.held or not np.isnan(run.default_code)):
             return False
+        _look_ahead(events[min(run.event + _LOOKAHEAD, len(events) - 1)], values, waiting)
         x = values[event["start"] : event["start"] + event["width"]]
         if min(oldest_time(waiting.records), oldest_time(waiting.labels)) < event["clock"] - run.label_wait:
             _expire(run, slot, learner, event)
@@ -48,6 +51,14 @@ def run_events(run: Run, events: Array, values: Array, slots: Array, learners: A
             vacate_if_empty(waiting.records)
             _summarise(slot, learner)
     return True
+
+
+@inline
+def _look_ahead(event: Any, values: Array, waiting: Waiting) -> None:
+    """Sorting by key has scattered the values, and ids are scattered by design. The key is likely the same."""
+    prefetch(values, event["start"])
+    prefetch(values, event["start"] + event["width"] - 1)
+    expect(waiting.records, event)
 
 
 @inline

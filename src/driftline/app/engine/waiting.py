@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from driftline.compiled import Array, Block, array, assign, fit, inline, kernel
+from driftline.compiled.memory import prefetch
 
 NOBODY = -1
 NEVER = np.iinfo(np.int64).max
@@ -33,10 +34,11 @@ class Room(Block):
     end: int
     capacity: int
     buckets: int
+    row_mask: int
     columns: int
     entries: Array = array(ENTRY, "capacity")
     values: Array = array(np.float64, "capacity", "columns")
-    index: Array = array(np.int32, "buckets")  # open addressing; row + 1, or 0 for none
+    index: Array = array(np.uint32, "buckets")  # open addressing; 0 for none, or row + 1 below a tag
 
 
 @inline
@@ -50,11 +52,23 @@ def _next_bucket(room: Room, bucket: int) -> int:
 
 
 @inline
+def _tag(room: Room, id_high: np.uint32) -> int:
+    """The id's bits that a bucket has room for. They spare a search most visits to rows, which are seldom cached."""
+    return np.int64(id_high) & ~room.row_mask  # type: ignore[return-value]
+
+
+@inline
 def _index(room: Room, row: int) -> None:
     bucket = _bucket(room, room.entries[row]["id_low"])
     while room.index[bucket]:
         bucket = _next_bucket(room, bucket)
-    room.index[bucket] = row + 1
+    room.index[bucket] = _tag(room, room.entries[row]["id_high"]) | row + 1
+
+
+@inline
+def expect(room: Room, event: Any) -> None:
+    """This event's id will soon be looked for."""
+    prefetch(room.index, _bucket(room, event["id_low"]))
 
 
 @kernel
@@ -62,11 +76,13 @@ def find(room: Room, event: Any) -> int:
     """The oldest row with this event's id, or NOBODY."""
     if room.count == 0:
         return NOBODY
-    bucket = _bucket(room, event["id_low"])
+    bucket, tag = _bucket(room, event["id_low"]), _tag(room, event["id_high"])
     while room.index[bucket]:
-        entry = room.entries[room.index[bucket] - 1]
-        if entry["id_low"] == event["id_low"] and entry["id_high"] == event["id_high"] and entry["present"]:
-            return room.index[bucket] - 1
+        row = (np.int64(room.index[bucket]) ^ tag) - 1
+        if row < room.row_mask:  # so the tags are the same
+            entry = room.entries[row]
+            if entry["id_low"] == event["id_low"] and entry["id_high"] == event["id_high"] and entry["present"]:
+                return int(row)
         bucket = _next_bucket(room, bucket)
     return NOBODY
 
@@ -83,7 +99,9 @@ def _repack(room: Room) -> None:
     room.first, room.end = 0, kept
     needed = kept + kept // 4 + _SMALLEST
     if not needed <= room.capacity <= needed + kept // 8 + _SMALLEST:
-        room.capacity, room.buckets = needed, 2 * needed
+        room.capacity, room.buckets, room.row_mask = needed, 2 * needed, 1
+        while room.row_mask < needed:
+            room.row_mask = 2 * room.row_mask + 1
         fit(room)
     room.index[:] = 0
     for row in range(kept):
