@@ -53,6 +53,7 @@ class Budget:
 
     def _usage(self, table: KeyTable) -> _Usage:
         if table not in self._usages:
+            table.wait_for_kernel()  # or the result would depend on how far it had got
             self._usages[table] = _Usage(waiting_bytes(table), int(table.rows["learned_bytes"].sum()))
         return self._usages[table]
 
@@ -66,6 +67,8 @@ class Budget:
         self._spare = allowed - used
 
     def _page_out(self, wanted: int) -> int:
+        for table in self._tables:
+            table.wait_for_kernel()
         resident = [np.flatnonzero(table.rows["model"]) for table in self._tables]
         owners = np.repeat(np.arange(len(resident)), [len(slots) for slots in resident])
         rows = np.concatenate([table.rows[slots] for table, slots in zip(self._tables, resident, strict=True)])

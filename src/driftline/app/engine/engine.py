@@ -1,7 +1,9 @@
 """One partition's keys, and batches of events run against them."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import attrgetter
@@ -30,6 +32,9 @@ from driftline.app.engine.run import Run
 from driftline.app.formats.classes import class_code
 from driftline.compiled import Array, fit
 from driftline.learners.schema import Label, Schema
+
+_THREADS = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "kernel")  # the main thread could not keep more of them fed
+_WORTH_A_THREAD = 200  # events
 
 _ALERT_KINDS = {
     notices.FEATURE_DRIFT: "feature_drift",
@@ -147,7 +152,30 @@ class Engine:
         return key
 
     def run(self, batch: Batch, replaying: bool = False) -> Result:
-        table, terms, events = self.table, batch.terms, batch.events
+        return self.finish(batch, self._new_run(batch, replaying))
+
+    def start(self, batch: Batch) -> Run:
+        """Let a large batch run on another core. Leave this engine alone until `finish`."""
+        run, table = self._new_run(batch, replaying=False), self.table
+        if len(batch.events) >= _WORTH_A_THREAD:
+            table.running = _THREADS.submit(run_events, run, batch.events, batch.values, table.rows, table.learners)
+        return run
+
+    def finish(self, batch: Batch, run: Run) -> Result:
+        table = self.table
+        if table.running:
+            table.running.result()
+            table.running = None
+        while not run_events(run, batch.events, batch.values, table.rows, table.learners):
+            self.page_in(int(batch.events[run.event]["slot"]))
+        result = Result(batch, run.outcome)
+        if run.outcome.notice_count:
+            self._follow_notices(result)
+        self.budget.settle(table)
+        return result
+
+    def _new_run(self, batch: Batch, replaying: bool) -> Run:
+        terms = batch.terms
         self.budget.tick += 1
         run = Run(
             label_wait=terms.label_wait,
@@ -159,18 +187,12 @@ class Engine:
             replaying=replaying,
             tick=self.budget.tick,
         )
-        run.outcome.turns = 0 if replaying else int(events["turn"].max(initial=-1)) + 1
-        run.outcome.auditing = self._auditing and not terms.forwarding
-        run.outcome.audited_turns = run.outcome.turns if run.outcome.auditing else 0
-        run.outcome.evidence_capacity = MOST_EVIDENCE
+        outcome = run.outcome
+        outcome.turns = 0 if replaying else int(batch.events["turn"].max(initial=-1)) + 1
+        outcome.audited_turns = outcome.turns if self._auditing and not terms.forwarding else 0
+        outcome.evidence_capacity = MOST_EVIDENCE
         fit(run)
-        while not run_events(run, events, batch.values, table.rows, table.learners):
-            self.page_in(int(events[run.event]["slot"]))
-        result = Result(batch, run.outcome)
-        if run.outcome.notice_count:
-            self._follow_notices(result)
-        self.budget.settle(table)
-        return result
+        return run
 
     def tidy(self, terms: Terms, clock: int) -> Iterator[Result]:
         """Expire what has waited too long under keys that are quiet, and shed what memory cannot hold."""
@@ -178,7 +200,7 @@ class Engine:
         overdue = np.flatnonzero((rows["oldest"] < clock - terms.label_wait) & (rows["is_shard"] == terms.forwarding))
         if len(overdue):
             builder = BatchBuilder(terms)
-            builder.add(EXPIRE, 0, overdue, 0, np.empty(0))["clock"] = clock
+            builder.add(EXPIRE, 0, overdue, 0)["clock"] = clock
             yield self.run(builder.build())
         if overflow := self.budget.overflow(self.table, terms.forwarding):
             yield self.release(terms, clock, *overflow)

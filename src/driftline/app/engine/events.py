@@ -98,14 +98,14 @@ class BatchBuilder:
         self._values = [np.empty(0)]
         self._value_count = 0
 
-    def add(self, kind: int, turns: Any, slots: Any, widths: Any, values: Array) -> Array:
+    def add(self, kind: int, turns: Any, slots: Any, widths: Any, *values: Array) -> Array:
         """Add events whose values lie end to end, and return them for the caller to complete."""
         events = np.zeros(len(slots), EVENT)
         events["kind"], events["turn"], events["slot"], events["width"] = kind, turns, slots, widths
         events["start"] = self._value_count + np.cumsum(events["width"], dtype=np.int64) - events["width"]
         self._events.append(events)
-        self._values.append(values)
-        self._value_count += len(values)
+        self._values += values
+        self._value_count += sum(map(len, values))
         return events
 
     def build(self, labels: Mapping[int, LabelRecord] | None = None) -> Batch:

@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import itertools
 from collections.abc import Iterator, MutableMapping
+from concurrent import futures
 from typing import Any
 
 import msgspec
@@ -26,7 +27,6 @@ SHARD_PREFIX = b"\xffdriftline:ids:"  # not UTF-8, so that no key_field can spel
 NO_FEATURES = Schema.of()
 
 _page_numbers = itertools.count()
-_lines = msgspec.json.Encoder().encode_lines
 
 
 def key_text(name: bytes) -> str:
@@ -66,13 +66,14 @@ class Key:
         self.waiting = waiting
         self.schema = NO_FEATURES
         self.classes: list[Label] = []
-        self.spellings = _lines([choice.learner])  # as JSON: its learner, then each class as a value and as a name
+        self.spellings = msgspec.json.encode(choice.learner) + b"\n"  # then each class as a JSON value and as a name
         self.parked: dict[int, LabelRecord] = {}
         self.page: int | None = None
 
     def add_class(self, label: Label) -> None:
         self.classes.append(label)
-        self.spellings += _lines([label, label if isinstance(label, str) else msgspec.json.encode(label).decode()])
+        value = msgspec.json.encode(label)
+        self.spellings += b"%b\n%b:\n" % (value, value if isinstance(label, str) else b'"%b"' % value)
 
     def load(self, watch: bytes | memoryview, model: bytes | memoryview) -> None:
         self.watch = Watch.from_bytes(watch)
@@ -102,6 +103,7 @@ class KeyTable:
         self.names: list[bytes] = []
         self.learners = np.empty(0, KERNELS)
         self.parked_bytes = 0
+        self.running: futures.Future[bool] | None = None  # a kernel that is working on its keys
         self._rows = np.zeros(16, SLOT)
         self._learner_places: dict[str, int] = {}
         self._pages = pages
@@ -168,11 +170,17 @@ class KeyTable:
         return (key.watch, key.model) if key.page is None else self._pages[key.page]
 
     def close(self) -> None:
+        self.wait_for_kernel()
         for slot in self.slots.values():
             self._forget(slot)
         self.slots.clear()
         self.keys.clear()
         self.names.clear()
+
+    def wait_for_kernel(self) -> None:
+        """Another task's need for memory, or an error, can come at any time. All else waits for `Engine.finish`."""
+        if self.running:
+            futures.wait([self.running])
 
     def _attach(self, slot: int) -> None:
         key, row = self.keys[slot], self._rows[slot]

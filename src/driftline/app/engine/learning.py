@@ -34,7 +34,7 @@ def predict(run: Run, slot: Any, learner: Any, event: Any, x: Array, memo: Array
             prediction = outcome.predictions[event["turn"]]
             prediction["predicted"], prediction["labels_seen"] = predicted, scores.labels
             prediction["start"], prediction["classes"] = start, model.classes
-    if outcome.auditing:
+    if outcome.audited_turns:
         _audit(outcome.guesses[event["turn"]], watch, event, event["predicted"], scores.majority, scores.last_label)
     note_prediction(scores, event["predicted"], event["confidence"] / _CERTAIN)
 
@@ -72,7 +72,7 @@ def learn(run: Run, slot: Any, learner: Any, event: Any, row: int, label: int, t
     predicted = stored["predicted"]
     score(watch.scores, stored, label)
     _count(run, watch, predicted, label)
-    if outcome.auditing:
+    if outcome.audited_turns:
         verdict = new_verdict(outcome)
         _audit(verdict, watch, event, predicted, stored["majority"], stored["last_label"])
         verdict["actual"], verdict["delay"], verdict["time"] = watch.class_codes[label], delay, time

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import length_hint
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,18 +31,21 @@ class InputQueue:
         return int(self.records.offsets[0]) if self.records else self.fetch_offset
 
     def add(self, records: Records) -> None:
-        self.records = Records.join([self.records, records]) if self.records else records
-        self.nbytes += _size(records)
+        self.nbytes += total_bytes(records.values)
+        self.records.extend(records)
         self.fetch_offset = int(records.offsets[-1]) + 1
 
     def take(self, count: int) -> Records:
-        taken, self.records = self.records[:count], self.records[count:]
-        self.nbytes = _size(self.records) if len(self.records) < count else self.nbytes - _size(taken)
+        taken, left = self.records.pop_first(count), self.records.values
+        self.nbytes = total_bytes(left) if len(left) < count else self.nbytes - total_bytes(taken.values)
         return taken
 
 
-def _size(records: Records) -> int:
-    return sum(map(length_hint, records.values))
+def total_bytes(values: list[Any]) -> int:
+    try:
+        return sum(map(len, values))
+    except TypeError:  # `length_hint` takes None for 0, but slowly
+        return sum(map(length_hint, values))
 
 
 def merge(features: InputQueue, labels: InputQueue, most: int) -> Merged:

@@ -61,8 +61,7 @@ class Outcome(Block):
     probability_capacity: int
     probabilities: Array = array(np.float64, "probability_capacity")
 
-    auditing: bool  # the caller keeps scores of its own
-    audited_turns: int
+    audited_turns: int  # 0, unless the caller keeps scores of its own
     guesses: Array = array(VERDICT, "audited_turns")  # for each record; `actual` is left to the caller
     verdict_count: int
     verdict_capacity: int

@@ -1,9 +1,8 @@
 """What goes into a task and what comes out, as bytes."""
 
-import functools
-import operator
+import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +12,8 @@ from driftline.compiled import Array
 from driftline.errors import BadRecordError
 
 FEATURES, LABELS = 0, 1  # the two inputs, wherever they come as a pair
+
+_LISTS, _ARRAYS = ("keys", "values", "originals", "ids"), ("timestamps", "offsets", "partitions")
 
 
 def _no_numbers() -> Array:
@@ -46,12 +47,26 @@ class Records:
         return type(self)(*columns)
 
     @classmethod
-    def join(cls, parts: Sequence["Records"]) -> Self:
-        columns: list[Any] = [
-            functools.reduce(operator.iadd, pieces, []) if isinstance(pieces[0], list) else np.concatenate(pieces)
-            for pieces in zip(*(part._columns() for part in (Records(), *parts)), strict=True)
-        ]
-        return cls(*columns)
+    def join(cls, parts: Iterable["Records"]) -> Self:
+        joined = cls()
+        joined.extend(*parts)
+        return joined
+
+    def extend(self, *parts: "Records") -> None:
+        """In place, like `pop_first`: copying a list would visit every object in it."""
+        for name in _LISTS:
+            for part in parts:
+                getattr(self, name).extend(getattr(part, name))
+        for name in _ARRAYS:
+            setattr(self, name, np.concatenate([getattr(part, name) for part in (self, *parts)]))
+
+    def pop_first(self, count: int) -> Self:
+        first = self[:count]
+        for name in _LISTS:
+            del getattr(self, name)[:count]
+        for name in _ARRAYS:
+            setattr(self, name, getattr(self, name)[count:])
+        return first
 
     def original(self, place: int) -> tuple[bytes | None, bytes | None]:
         """The key and the value as they are in the input topic."""
@@ -76,6 +91,16 @@ class Merged(NamedTuple):
         return timestamps
 
 
+class Texts:
+    """Byte strings that lie end to end. Each becomes an object only as it is used, while it is still in the cache."""
+
+    def __init__(self, joined: memoryview, lengths: Array) -> None:
+        self._joined, self._lengths = joined, lengths
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(io.BytesIO(self._joined).read, self._lengths.tolist())
+
+
 class Alert(NamedTuple):
     turn: int
     key: bytes
@@ -98,7 +123,7 @@ class Outputs:
 
     prediction_turns: Array = field(default_factory=_no_numbers)
     prediction_keys: list[bytes] = field(default_factory=list)
-    predictions: list[bytes] = field(default_factory=list)
+    predictions: Iterable[bytes] = ()
     alerts: list[Alert] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     parcels: list[tuple[int, bytes]] = field(default_factory=list)  # for the routing topic, by partition

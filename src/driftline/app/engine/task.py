@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import repeat
-from operator import attrgetter, itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter, length_hint
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftline.app.engine.budget import Budget
 from driftline.app.engine.engine import Drift, Engine, Result
-from driftline.app.engine.events import LABEL, RECORD, BatchBuilder, LabelRecord, stamp
+from driftline.app.engine.events import LABEL, RECORD, Batch, BatchBuilder, LabelRecord, stamp
 from driftline.app.engine.keys import NO_FEATURES
 from driftline.app.engine.order import Clock
 from driftline.app.engine.records import FEATURES, LABELS, Alert, DeadLetter, Merged, Outputs, Records
+from driftline.app.engine.run import Run
 from driftline.app.formats.alerts import encode_alert
 from driftline.app.formats.decoding import Decoded, FeatureDecoder, LabelDecoder
 from driftline.app.formats.predictions import encode_predictions
@@ -22,7 +23,7 @@ from driftline.compiled import Array
 from driftline.learners.hashing import fingerprints, rows_to_floats
 from driftline.learners.schema import Label, Schema
 
-_CHUNK = 1000  # records that are Python objects at once: few enough to stay in the processor's cache
+_CHUNK_RECORDS, _CHUNK_BYTES = 1000, 200_000  # decoded at once: few enough objects to stay in the processor's cache
 
 
 @dataclass
@@ -56,6 +57,16 @@ class _LabelsByTurn(Mapping[int, LabelRecord]):
         return len(self._labels)
 
 
+class Started(NamedTuple):
+    """A batch that is running. Meanwhile other tasks can be served, but not its own."""
+
+    merged: Merged
+    features: _Usable
+    outputs: Outputs
+    batch: Batch
+    run: Run
+
+
 def label_record(records: Records, place: int, record_id: str | int, label: Label) -> LabelRecord:
     (key, value), json = records.original(place), records.values[place]
     numbers = int(records.partitions[place]), int(records.offsets[place]), int(records.timestamps[place])
@@ -74,50 +85,64 @@ class Task:
         self._features, self._labels = FeatureDecoder(settings, self._schema_of), LabelDecoder(settings)
 
     def process(self, merged: Merged, wall_clock: int) -> tuple[Outputs, list[Result]]:
-        """What to write, and the batches that ran. `wall_clock` (ms) only tells which timestamps are absurd."""
-        outputs, builder, timestamps = Outputs(), BatchBuilder(self._terms), merged.timestamps
-        times, clocks = self.clock.advance(timestamps, wall_clock)
+        return self.finish(self.start(merged, wall_clock))
 
-        def add(kind: int, usable: _Usable, widths: Any, values: Array) -> None:
-            events, spelled = builder.add(kind, usable.turns, usable.slots, widths, values), usable.ids
+    def start(self, merged: Merged, wall_clock: int) -> Started:
+        """Decode a batch and set it running. `wall_clock` (ms) only tells which timestamps are absurd."""
+        outputs, builder = Outputs(), BatchBuilder(self._terms)
+        times, clocks = self.clock.advance(merged.timestamps, wall_clock)
+
+        def add(kind: int, usable: _Usable, widths: Any, *values: Array) -> None:
+            events, spelled = builder.add(kind, usable.turns, usable.slots, widths, *values), usable.ids
             if int in set(map(type, spelled)):
                 events["id_is_number"] = np.fromiter(map(isinstance, spelled, repeat(int)), np.bool_, len(spelled))
                 spelled = list(map(str, spelled))
             stamp(events, fingerprints(spelled), times[usable.turns], clocks[usable.turns])
 
         features, widths, values = self._read_features(merged, builder, outputs)
-        add(RECORD, features, widths, values)
+        add(RECORD, features, widths, *values)
         labels, classes, codes = self._read_labels(merged, builder, outputs)
         add(LABEL, labels, 1, codes)
-        by_turn = _LabelsByTurn(labels, classes)
-        result = self.engine.run(builder.build(by_turn))
+        batch = builder.build(_LabelsByTurn(labels, classes))
+        return Started(merged, features, outputs, batch, self.engine.start(batch))
 
-        outputs.prediction_turns, table = features.turns, self.engine.table
+    def finish(self, started: Started) -> tuple[Outputs, list[Result]]:
+        """What to write, and the batches that ran."""
+        merged, features, outputs, batch, run = started
+        result, table = self.engine.finish(batch, run), self.engine.table
+        outputs.prediction_turns = features.turns
         if self.encodes_predictions:
             outputs.prediction_keys = _kept(merged.features.keys, features.places)
+            timestamps = merged.features.timestamps[features.places]
             outputs.predictions = encode_predictions(
-                result.outcome, features.turns, table, features.slots, features.ids, timestamps[features.turns]
+                result.outcome, features.turns, table, features.slots, features.ids, timestamps
             )
         results = [result, *self.engine.tidy(self._terms, self.clock.now)]
-        for turn, drift in drifts_by_turn(results, len(timestamps)):
-            if drift.expired_at:
-                value = encode_alert(drift, None, drift.expired_at, ())
-            elif merged.is_label[turn]:
-                value = encode_alert(drift, by_turn[turn].id, int(timestamps[turn]), ())
-            else:
-                (record,) = self._features.decode(merged.features.take(features.places[[features.at(turn)]])).values
-                value = encode_alert(drift, record.id, int(timestamps[turn]), record.row)
-            outputs.alerts.append(Alert(turn, drift.key.name, value))
+        for turn, drift in drifts_by_turn(results, len(merged.is_label)):
+            outputs.alerts.append(Alert(turn, drift.key.name, self._encode_alert(started, drift)))
         account(results, outputs, self._topics[LABELS])
         return outputs, results
 
-    def _read_features(self, merged: Merged, builder: BatchBuilder, outputs: Outputs) -> tuple[_Usable, Array, Array]:
+    def _encode_alert(self, started: Started, drift: Drift) -> bytes:
+        if drift.expired_at:
+            return encode_alert(drift, None, drift.expired_at, ())
+        if started.merged.is_label[drift.turn]:
+            label = started.batch.labels[drift.turn]
+            return encode_alert(drift, label.id, label.timestamp, ())
+        features = started.features
+        source = features.source.take(features.places[[features.at(drift.turn)]])
+        (record,) = self._features.decode(source).values
+        return encode_alert(drift, record.id, int(source.timestamps[0]), record.row)
+
+    def _read_features(
+        self, merged: Merged, builder: BatchBuilder, outputs: Outputs
+    ) -> tuple[_Usable, Array, list[Array]]:
         """With each record's width, and all their values end to end."""
         records, turns = merged.features, np.flatnonzero(~merged.is_label)
-        all_of, widths, values, widened = Decoded(), list[int](), [np.empty(0)], []
+        all_of, widths, values, widened = Decoded(), list[int](), [], []
         schemas: dict[bytes, Schema] = {}
-        for start in range(0, len(records), _CHUNK):
-            decoded = self._features.decode(records[start : start + _CHUNK], schemas)
+        for start, stop in _chunks(records.values):
+            decoded = self._features.decode(records[start:stop], schemas)
             rows = list(map(attrgetter("row"), decoded.values))
             widths += (lengths := list(map(len, rows)))
             values.append(rows_to_floats(rows, sum(lengths)))
@@ -128,7 +153,7 @@ class Task:
         if widened:
             at, names, wider = zip(*widened, strict=True)
             self.engine.widen(at, names, wider, builder)
-        return usable, np.array(widths, np.int64), np.concatenate(values)
+        return usable, np.array(widths, np.int64), values
 
     def _read_labels(
         self, merged: Merged, builder: BatchBuilder, outputs: Outputs
@@ -152,6 +177,14 @@ class Task:
         places = np.delete(np.arange(len(records)), list(ids.refused)) if ids.refused else np.arange(len(records))
         slots = self.engine.enrol(_kept(records.keys, places), self._choices, builder)
         return _Usable(records, places, turns[places], slots, ids.values)
+
+
+def _chunks(values: list[Any]) -> Iterator[tuple[int, int]]:
+    """Each chunk is sized by its first record."""
+    stop = 0
+    while (start := stop) < len(values):
+        stop += 1 + min(_CHUNK_RECORDS, _CHUNK_BYTES // (1 + length_hint(values[start])))
+        yield start, stop
 
 
 def _kept(keys: list[Any], places: Array) -> list[Any]:

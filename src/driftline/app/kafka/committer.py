@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from confluent_kafka import KafkaException, TopicPartition
@@ -17,43 +17,58 @@ from driftline.app.kafka.transaction import Writer
 from driftline.app.metrics.report import Report, histogram
 
 
+class _Pending(NamedTuple):
+    done: list[Work]
+    counts: Counter[tuple[str, str]]
+    started: float
+    ending: Future[float]  # the time at which it was committed
+
+
 class Committer:
     """If a commit fails, the batch behind it is never written: the error ends the session and all its tasks."""
 
     def __init__(self, writer: Writer, keeper: Keeper, report: Report, on_commit: Callable[[list[Work]], None]) -> None:
+        self.commits = 0
         self._writer, self._keeper, self._report, self._on_commit = writer, keeper, report, on_commit
         self._thread = ThreadPoolExecutor(1, "commit")
-        self._pending: Future[None] | None = None
+        self._pending: _Pending | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._pending is not None
 
     def start(self, done: list[Work], credentials: Any) -> None:
-        self.finish()
-        counts, offsets, started = Counter[tuple[str, str]](), [], time.monotonic()
+        """Call it only after `finish`."""
+        counts, offsets, started = Counter[tuple[str, str]](), [], time.time()
         self._writer.begin()
-        for work in done:
+        for work in done:  # first, so that the broker stores it while the predictions are being handed over
             number, progress = work.partition.number, work.partition.progress()
+            self._keeper.keep(self._writer, number, work.results, progress)
+            offsets += offsets_to_commit(progress.offsets, self._keeper.position(number))
+            work.partition.committed = progress
+        for work in done:
             for outputs in work.outputs:
                 self._writer.write_outputs(outputs)
                 counts.update(outputs.tally())
             work.outputs.clear()  # the client has its own copy
-            self._keeper.keep(self._writer, number, work.results, progress)
-            offsets += offsets_to_commit(progress.offsets, self._keeper.position(number))
-            work.partition.committed = progress
-        self._pending = self._thread.submit(self._commit, done, offsets, credentials, counts, started)
+        self._pending = _Pending(done, counts, started, self._thread.submit(self._commit, offsets, credentials))
 
-    def _commit(
-        self, done: list[Work], offsets: list[TopicPartition], credentials: Any, counts: Counter[Any], started: float
-    ) -> None:
+    def _commit(self, offsets: list[TopicPartition], credentials: Any) -> float:
         self._writer.commit(offsets, credentials)
-        counts.update(histogram("commit_seconds", time.monotonic() - started))
-        counts.update(histogram("latency_seconds", time.time() - np.concatenate([w.timestamps for w in done]) / 1000))
-        self._report.add(counts)
-        self._on_commit(done)
+        return time.time()
 
     def finish(self) -> None:
-        pending, self._pending = self._pending, None
-        if pending:
-            pending.result()
+        """Wait for the commit that is under way, if any. Raise its error, or count what it holds."""
+        if self._pending is None:
+            return
+        (done, counts, started, ending), self._pending = self._pending, None
+        ended = ending.result()
+        counts.update(histogram("commit_seconds", ended - started))
+        counts.update(histogram("latency_seconds", ended - np.concatenate([work.timestamps for work in done]) / 1000))
+        self._report.add(counts)
+        self._on_commit(done)
+        self.commits += 1
 
     def close(self) -> None:
-        with self._thread, contextlib.suppress(KafkaException):  # another error is already ending the session
+        with self._thread, contextlib.suppress(KafkaException):  # the session is ending anyway
             self.finish()

@@ -1,6 +1,6 @@
 """Membership of the consumer group. It says which partitions are ours; other consumers do the reading."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -17,8 +17,10 @@ class Assignment(NamedTuple):
 
 
 class Membership:
-    def __init__(self, clients: Clients, topics: Sequence[str]) -> None:
+    def __init__(self, clients: Clients, topics: Sequence[str], on_revoke: Callable[[], None] = lambda: None) -> None:
+        """`on_revoke` is the last chance to commit under the old assignment."""
         self.assignment: Assignment | None = None
+        self._on_revoke = on_revoke
         self._consumer, self._features = clients.consumer(), topics[0]
         self._consumer.subscribe(list(topics), on_assign=self._assigned, on_revoke=self._revoked)
 
@@ -39,6 +41,7 @@ class Membership:
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.assignment = None
+        self._on_revoke()
 
     def committed(self, topic: str, partitions: Sequence[int]) -> dict[int, int] | None:
         return committed_positions(self._consumer, topic, partitions)

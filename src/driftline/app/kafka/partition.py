@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from driftline.app.engine.engine import Result
 from driftline.app.engine.order import Clock, merge
 from driftline.app.engine.records import Merged, Outputs
-from driftline.app.engine.task import Task
+from driftline.app.engine.task import Started, Task
 from driftline.app.kafka.inputs import Inputs, Source
 from driftline.app.kafka.layout import Layout
 from driftline.app.kafka.placement import Placement, orphans
@@ -32,6 +33,18 @@ class Work:
     outputs: list[Outputs] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     timestamps: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of the records that were predicted
+    started: Started | None = None
+
+    def start(self, merged: Merged, wall_clock: int) -> Self:
+        if len(merged.is_label):
+            self.started, self.timestamps = self.partition.task.start(merged, wall_clock), merged.features.timestamps
+        return self
+
+    def finish(self) -> None:
+        if self.started:
+            (outputs, results), self.started = self.partition.task.finish(self.started), None
+            self.outputs.append(outputs)
+            self.results += results
 
 
 class Partition:
@@ -73,18 +86,10 @@ class Partition:
         offsets, clock = self.inputs.offsets(), self.task.clock.saved
         return Progress(self._layout.partitions, offsets, clock, self._settings.routes_features)
 
-    def work(self, most: int, wall_clock: int) -> Work:
+    def start_work(self, most: int, wall_clock: int) -> Work:
         features, labels = self.inputs.queues.values()
         merged = merge(features, labels, most)
-        return self._process(Work(self, len(merged.is_label)), merged, wall_clock)
-
-    def _process(self, work: Work, merged: Merged, wall_clock: int) -> Work:
-        if len(merged.is_label):
-            outputs, results = self.task.process(merged, wall_clock)
-            work.outputs.append(outputs)
-            work.results += results
-            work.timestamps = merged.features.timestamps
-        return work
+        return Work(self, len(merged.is_label)).start(merged, wall_clock)
 
     def misplaced(self, work: Work | None = None) -> list[bytes]:
         """The keys whose labels are here and whose records are not: those of this work, and now and then all."""
@@ -117,7 +122,7 @@ class RoutedPartition(Partition):
         offsets, clock = progress.offsets | {self._place: offset}, self._router.directory.clock.saved
         return msgspec.structs.replace(progress, offsets=offsets, inbox=bookmark, directory_clock=clock)
 
-    def work(self, most: int, wall_clock: int) -> Work:
+    def start_work(self, most: int, wall_clock: int) -> Work:
         router, (features, *labels, parcels) = self._router, self.inputs.queues.values()
         if self._starved or router.inbox.nbytes < _INBOX_BYTES:
             router.receive(parcels.take(len(parcels.records)), parcels.fetch_offset)
@@ -129,7 +134,7 @@ class RoutedPartition(Partition):
         routed = router.step(features, labels, most, wall_clock)
         self._starved = not len(routed.merged.is_label)
         outputs = [routed.outputs] if routed.moved or routed.outputs.parcels else []
-        return self._process(Work(self, routed.moved, outputs, routed.results), routed.merged, wall_clock)
+        return Work(self, routed.moved, outputs, routed.results).start(routed.merged, wall_clock)
 
     def tidy(self) -> None:
         offset = self.committed.offsets[self._place]

@@ -57,18 +57,18 @@ class Reader:
 
     def fetch(self, most: int, timeout: float) -> Iterator[tuple[Place, Records | End | Lost]]:
         """Wait for the first message only: `consume(n, t)` would wait all of t unless n came."""
-        parts: dict[Place, list[Records]] = defaultdict(list)
+        gathered: dict[Place, Records] = defaultdict(Records)
         for place, fetched in self._consume(most, timeout):
             if isinstance(fetched, Records):
-                parts[place].append(fetched)
+                gathered[place].extend(fetched)
                 continue
-            if place in parts and place in self.reading:
-                yield place, Records.join(parts.pop(place))
+            if place in gathered and place in self.reading:
+                yield place, gathered.pop(place)
             if place in self.reading:
                 yield place, fetched
-        for place, runs in parts.items():
+        for place, records in gathered.items():
             if place in self.reading:
-                yield place, Records.join(runs)
+                yield place, records
 
     def _consume(self, most: int, timeout: float) -> Iterator[tuple[Any, Records | End | Lost]]:
         messages = self._consumer.consume(min(most, _CHUNK), 0) or (

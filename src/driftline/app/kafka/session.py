@@ -29,7 +29,6 @@ log = logging.getLogger("driftline")
 _WAIT_SECONDS = 0.1
 _LAYOUT_SECONDS = 30  # between looks at the topics, in case a rebalance came before the news of a change
 _BATCH_SECONDS = 0.3  # of processing: a transaction stays far below its timeout, however heavy the records
-_RUN_SECONDS = 0.5  # of overlapping batches, after which the group and the metrics get their turn
 _SMALLEST_BATCH, _FIRST_BATCH, _LARGEST_BATCH = 10, 1000, 50_000
 _QUEUE_BYTES = 96_000_000  # all inputs together
 _SMALLEST_QUEUE_BYTES = 2_000_000
@@ -58,7 +57,8 @@ class Session(contextlib.ExitStack):
         self._keeper = self._keeper_class(clients, self._layout)
         self._publisher = Publisher(self._report, self._source, self._keeper, self._budget)
         create_missing(clients, output_topics(self._settings), self._layout.partitions)
-        self._membership = self.enter_context(contextlib.closing(Membership(clients, self._settings.input_topics)))
+        membership = Membership(clients, self._settings.input_topics, on_revoke=lambda: self._committer.finish())
+        self._membership = self.enter_context(contextlib.closing(membership))
         self._writer = self.enter_context(contextlib.closing(Writer(clients)))
         self.callback(self._keep_only, set())
         self._committer = Committer(self._writer, self._keeper, self._report, self._publisher.note_commit)
@@ -68,31 +68,28 @@ class Session(contextlib.ExitStack):
             log.info("Routing %s through %s.", routed, self._settings.routing_topic)
 
     def step(self) -> bool:
-        """One turn of the loop. True if it committed."""
+        """One turn of the loop. True once the session has committed anything."""
         assignment = self._membership.poll(0 if self._assignment else _WAIT_SECONDS)
-        if assignment is not self._assignment and not self._follow(assignment):
-            return False
-        if self._restoring:
-            self._restore()
-        committed = assignment is not None and self._work(assignment)
-        self._report.ready = assignment is not None and not self._restoring
-        self._publisher.publish(self._partitions.values(), len(self._restoring))
-        return committed
+        if assignment is self._assignment or self._follow(assignment):
+            if self._restoring:
+                self._restore()
+            if assignment is not None:
+                self._work(assignment)
+            self._report.ready = assignment is not None and not self._restoring
+            self._publisher.publish(self._partitions.values(), len(self._restoring))
+        return self._committer.commits > 0
 
-    def _work(self, assignment: Assignment) -> bool:
-        """One batch or, in a backlog, a run of them that overlap their commits. Nothing is left uncommitted."""
-        committed, deadline = False, time.monotonic() + _RUN_SECONDS
-        while True:
-            self._fetch()
-            if done := self._process():
-                self._committer.start(done, assignment.credentials)
-                committed = True
-            is_behind = 2 * sum(work.records for work in done) >= self._batch_size
-            if not is_behind or self._restoring or time.monotonic() > deadline:
-                break
+    def _work(self, assignment: Assignment) -> None:
+        """One batch. In a backlog, it commits while the next is processed."""
+        if not self._has_backlog:
+            self._fetch(wait=0 if self._restoring or self._committer.is_busy else _WAIT_SECONDS)
+        done = self._process()
         self._committer.finish()
-        self._tidy()
-        return committed
+        self._tidy()  # now, since it trims by what the ledgers take to be committed
+        if done:
+            self._committer.start(done, assignment.credentials)
+        if 2 * sum(work.records for work in done) < self._batch_size:
+            self._committer.finish()  # so that the next batch has all that comes meanwhile
 
     def _follow(self, assignment: Assignment | None) -> bool:
         """Take up a new assignment. False while its previous owners may still commit."""
@@ -145,32 +142,37 @@ class Session(contextlib.ExitStack):
             if progress:
                 log.info("Restored partition %d: %d keys in %.1f s.", number, len(task.engine.table), seconds)
 
-    def _fetch(self) -> None:
+    def _fetch(self, wait: float) -> None:
         most_bytes = max(_QUEUE_BYTES // max(1, 2 * len(self._partitions)), _SMALLEST_QUEUE_BYTES)
         for partition in self._partitions.values():
             partition.inputs.regulate(most_bytes)
-        if not self._has_backlog:
-            for place, fetched in self._source.reader.fetch(self._batch_size, 0 if self._restoring else _WAIT_SECONDS):
-                self._partitions[place[1] % self._layout.partitions].inputs.receive(place, fetched)
-                self._publisher.is_stale = True
+        for place, fetched in self._source.reader.fetch(self._batch_size, wait):
+            self._partitions[place[1] % self._layout.partitions].inputs.receive(place, fetched)
+            self._publisher.is_stale = True
 
     def _process(self) -> list[Work]:
-        done, room, started = [], self._batch_size, time.monotonic()
+        """Each partition's kernel runs while the next is decoded, and in a backlog while the next batch is fetched."""
+        works, room, started = [], self._batch_size, time.monotonic()
         for partition in list(self._partitions.values()):
-            work = partition.work(room, time.time_ns() // 1_000_000)
-            if not self._layout.routed and (misplaced := partition.misplaced(work)):
-                self._start_routing(misplaced[0], partition.number)
+            works.append(work := partition.start_work(room, time.time_ns() // 1_000_000))
             if work.records:
                 self._partitions[partition.number] = self._partitions.pop(partition.number)  # to the back of the line
-            if work.outputs or partition.progress() != partition.committed:
-                done.append(work)
             if not (room := room - work.records):
                 break
-        self._has_backlog, seconds = room == 0, time.monotonic() - started
-        if done and (self._has_backlog or seconds > _BATCH_SECONDS):
-            fitting = min(2 * self._batch_size, int((self._batch_size - room) * _BATCH_SECONDS / seconds))
+        self._has_backlog = room == 0
+        if self._has_backlog:
+            self._fetch(wait=0)
+        for work in works:
+            work.finish()
+            if not self._layout.routed and (misplaced := work.partition.misplaced(work)):
+                self._start_routing(misplaced[0], work.partition.number)
+        self._fit_batch_size(self._batch_size - room, time.monotonic() - started)
+        return [work for work in works if work.outputs or work.partition.progress() != work.partition.committed]
+
+    def _fit_batch_size(self, records: int, seconds: float) -> None:
+        if records and (self._has_backlog or seconds > _BATCH_SECONDS):
+            fitting = min(2 * self._batch_size, int(records * _BATCH_SECONDS / seconds))
             self._batch_size = max(_SMALLEST_BATCH, min(fitting, _LARGEST_BATCH))
-        return done
 
     def _start_routing(self, key: bytes, partition: int) -> None:
         cause = (

@@ -45,7 +45,7 @@ class Backtest:
             files = [stack.enter_context(path.open("wb")) if path else None for path in self._paths]
             for stretch in self.source.stretches(most_records):
                 self.scoreboard.add(stretch)
-                values = stretch.outputs.predictions, [alert.value for alert in stretch.outputs.alerts]
+                values = list(stretch.outputs.predictions), [alert.value for alert in stretch.outputs.alerts]
                 for file, path, lines in zip(files, self._paths, values, strict=True):
                     if file and path and lines:
                         file.write(compressed(b"\n".join(lines) + b"\n", path))

@@ -74,11 +74,12 @@ class RecordingSource:
         if settings.labels_by_id:
             merged = self._look_up(merged, whole, wall_clock)
         stretch = Stretch(whole, progress, times=merged.features.timestamps)
-        prediction_turns, verdicts = [whole.prediction_turns], [stretch.verdicts]
-        for partition, turns, part in _deal(merged, self._owners):
-            outputs, results = self._task(partition).process(part, wall_clock)
+        predictions, prediction_turns, verdicts = list[bytes](), [whole.prediction_turns], [stretch.verdicts]
+        running = [(p, turns, self._task(p).start(part, wall_clock)) for p, turns, part in _deal(merged, self._owners)]
+        for partition, turns, started in running:
+            outputs, results = self.tasks[partition].finish(started)
             prediction_turns.append(turns[outputs.prediction_turns])
-            whole.predictions += outputs.predictions
+            predictions += outputs.predictions
             whole.alerts += [alert._replace(turn=int(turns[alert.turn])) for alert in outputs.alerts]
             whole.dead_letters += outputs.dead_letters
             whole.counts.update(outputs.counts)
@@ -91,7 +92,7 @@ class RecordingSource:
                 stretch.classes |= {class_code(label): label for label in reversed(seen) if label is not None}
         order = np.argsort(turns := np.concatenate(prediction_turns), kind="stable")
         whole.prediction_turns = turns[order]
-        whole.predictions = whole.predictions and list(map(whole.predictions.__getitem__, order.tolist()))
+        whole.predictions = predictions and list(map(predictions.__getitem__, order.tolist()))
         whole.alerts.sort(key=lambda alert: alert.turn)
         stretch.verdicts = np.concatenate(verdicts, dtype=VERDICT)
         return stretch
