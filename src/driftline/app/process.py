@@ -1,7 +1,15 @@
-"""How a long-running process is stopped."""
+"""How a long-running process is set up and stopped."""
 
+import gc
 import signal
 import threading
+
+
+def tune_for_batches() -> None:
+    """A batch is many short-lived objects with no cycles, and large buffers that the next one needs again."""
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 100)
+    bytes(32_000_000)  # once it has freed a block this large, glibc keeps twice as much for reuse: see mallopt(3)
 
 
 def stop_on_signals() -> threading.Event:

@@ -1,12 +1,11 @@
 """Record time: merging a task's two inputs by timestamp, and a clock that shrugs off stray timestamps."""
 
 from collections.abc import Sequence
-from operator import length_hint
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from driftline.app.engine.records import Merged, Records
+from driftline.app.engine.records import Merged, Records, sizes_of
 from driftline.app.engine.waiting import NEVER as NEVER
 from driftline.compiled import Array, entry, inline
 
@@ -21,6 +20,7 @@ class InputQueue:
     def __init__(self, next_offset: int = 0) -> None:
         self.records = Records()
         self.nbytes = 0
+        self._sizes = np.empty(0, np.int64)
         self.fetch_offset = next_offset
         self.caught_up = False  # nothing more is known to be coming, so the other input need not wait
         self.promise = BEGINNING  # what is still to come is dated no earlier; only `take_in_order` asks
@@ -31,21 +31,14 @@ class InputQueue:
         return int(self.records.offsets[0]) if self.records else self.fetch_offset
 
     def add(self, records: Records) -> None:
-        self.nbytes += total_bytes(records.values)
+        sizes = sizes_of(records.values)
+        self._sizes, self.nbytes = np.concatenate([self._sizes, sizes]), self.nbytes + int(sizes.sum())
         self.records.extend(records)
         self.fetch_offset = int(records.offsets[-1]) + 1
 
     def take(self, count: int) -> Records:
-        taken, left = self.records.pop_first(count), self.records.values
-        self.nbytes = total_bytes(left) if len(left) < count else self.nbytes - total_bytes(taken.values)
-        return taken
-
-
-def total_bytes(values: list[Any]) -> int:
-    try:
-        return sum(map(len, values))
-    except TypeError:  # `length_hint` takes None for 0, but slowly
-        return sum(map(length_hint, values))
+        self._sizes, self.nbytes = self._sizes[count:], self.nbytes - int(self._sizes[:count].sum())
+        return self.records.pop_first(count)
 
 
 def merge(features: InputQueue, labels: InputQueue, most: int) -> Merged:

@@ -4,6 +4,8 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +20,20 @@ _LISTS, _ARRAYS = ("keys", "values", "originals", "ids"), ("timestamps", "offset
 
 def _no_numbers() -> Array:
     return np.empty(0, np.int64)
+
+
+def sizes_of(values: list[Any]) -> Array:
+    """In bytes. A tombstone or an error has none."""
+    try:
+        return np.fromiter(map(len, values), np.int64, len(values))
+    except TypeError:  # `length_hint` takes those too, but slowly
+        return np.fromiter(map(length_hint, values), np.int64, len(values))
+
+
+def parts_of(sizes: Array, most: int) -> Iterator[slice]:
+    """Cut a sequence into parts whose sizes add up to about `most`."""
+    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // most, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(sizes)])
 
 
 @dataclass(slots=True)
@@ -94,11 +110,14 @@ class Merged(NamedTuple):
 class Texts:
     """Byte strings that lie end to end. Each becomes an object only as it is used, while it is still in the cache."""
 
-    def __init__(self, joined: memoryview, lengths: Array) -> None:
-        self._joined, self._lengths = joined, lengths
+    def __init__(self) -> None:
+        self._runs: list[tuple[bytes, Array]] = []
+
+    def add(self, joined: bytes, lengths: Array) -> None:
+        self._runs.append((joined, lengths))
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(io.BytesIO(self._joined).read, self._lengths.tolist())
+        return chain.from_iterable(map(io.BytesIO(joined).read, lengths.tolist()) for joined, lengths in self._runs)
 
 
 class Alert(NamedTuple):

@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import repeat
-from operator import length_hint
 from typing import Any, NamedTuple
 
-from driftline.app.engine.records import Records
+from driftline.app.engine.records import Records, sizes_of
 from driftline.app.formats.classes import Classes
 from driftline.app.formats.paths import DeletionError, Path, find, find_id, id_paths, parse, split, standardise
 from driftline.app.formats.shapes import Blueprint, Decode, Name, Shape, decode_each, feature_decoder, unfamiliar, unite
@@ -45,8 +44,8 @@ def _decode(
             decoded.refused[place] = BadRecordError(error.reason, str(error))  # without the frames that it holds
 
     values = records.values
-    if max(map(length_hint, values), default=0) > limit:
-        values = [value if length_hint(value) <= limit else None for value in values]
+    if (too_large := sizes_of(values) > limit).any():
+        values = [None if is_too_large else value for value, is_too_large in zip(values, too_large, strict=True)]
     decoded.values = decode_each(decoders, values, carefully)
     if decoded.refused:
         decoded.values = [value for value in decoded.values if value is not None]
@@ -177,7 +176,7 @@ class LabelDecoder:
             return record_id, *self._classes.read(label)
 
         keys = records.keys
-        usable = None not in keys and max(map(length_hint, keys), default=0) <= LONGEST_KEY
+        usable = None not in keys and sizes_of(keys).max(initial=0) <= LONGEST_KEY
         return _decode(records, self._limit, repeat(quickly if usable else unfamiliar), read, Decoded())
 
     def _build(self, example: Any) -> Decode:

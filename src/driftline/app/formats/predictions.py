@@ -12,7 +12,7 @@ import orjson
 
 from driftline.app.engine.keys import KeyTable
 from driftline.app.engine.outcome import Outcome
-from driftline.app.engine.records import Texts
+from driftline.app.engine.records import Texts, parts_of, sizes_of
 from driftline.compiled import Array, entry, inline
 from driftline.compiled.memory import array_at
 
@@ -28,6 +28,7 @@ _FIXED = (
 _ID, _PREDICTION, _PROBABILITIES, _LEARNER, _LABELS_SEEN, _TIMESTAMP, _NULL = range(len(_FIXED))
 _FIXED_LINES = b"\n".join(_FIXED) + b"\n"
 
+_CHUNK_NUMBERS = 20_000  # spelled at once: few enough to stay in the processor's cache
 _STRIDE = 16  # bytes that are copied at once. The next piece overwrites those that were too many
 _STRETCH = np.dtype([("bytes", "u1", _STRIDE)])
 
@@ -54,18 +55,27 @@ def encode_predictions(
 ) -> Texts:
     made, used = outcome.predictions.take(turns), np.flatnonzero(np.bincount(slots))
     spellings = list(map(attrgetter("spellings"), map(table.keys.__getitem__, used.tolist())))
-    words = _split([_FIXED_LINES, _lines(ids), *spellings], b"\n")
-    probabilities = outcome.probabilities[: outcome.probability_count].astype(np.float32)  # more digits would be noise
-    numbers = _spell(made["labels_seen"].copy(), timestamps, probabilities)
+    sizes, learners = np.zeros((2, len(table.keys)), np.int64)
+    sizes[used] = sizes_of(spellings)
+    words = _split([_FIXED_LINES, *spellings], b"\n")
+    learners[used] = np.searchsorted(words.breaks, len(_FIXED_LINES) + np.cumsum(sizes[used]) - sizes[used])
 
-    sizes, learner_words = np.zeros((2, len(table.keys)), np.int64)
-    sizes[used] = np.fromiter(map(len, spellings), np.int64, len(spellings))
-    starts = words.breaks[len(_FIXED) + len(ids)] + np.cumsum(sizes[used]) - sizes[used]
-    learner_words[used] = np.searchsorted(words.breaks, starts)
-    room = len(words.text) + len(numbers.text) + int(sizes[slots].sum()) + len(made) * len(_FIXED_LINES)
-    out, lengths = np.empty(room, np.uint8), np.empty(len(made), np.int64)
-    written = _stitch(words, numbers, made, learner_words[slots], timestamps >= 0, out, lengths)
-    return Texts(out[:written].data, lengths)
+    texts, probabilities = Texts(), outcome.probabilities
+    for part in parts_of(2 + made["classes"], _CHUNK_NUMBERS):
+        names = _split([_lines(ids[part])], b"\n")
+        numbers = _spell(made["labels_seen"][part].copy(), timestamps[part], _gather(probabilities, made[part]))
+        room = len(names.text) + len(numbers.text) + int((sizes[slots[part]] + len(_FIXED_LINES)).sum())
+        out, lengths = np.empty(room, np.uint8), np.empty(len(made[part]), np.int64)
+        written = _stitch(words, names, numbers, made[part], learners[slots[part]], timestamps[part] >= 0, out, lengths)
+        texts.add(out[:written].tobytes(), lengths)
+    return texts
+
+
+def _gather(probabilities: Array, made: Array) -> Array:
+    """In the order of the predictions, and as float32, since more digits would be noise."""
+    counts = made["classes"]
+    shifts = np.repeat(made["start"] - np.cumsum(counts) + counts, counts)
+    return probabilities.take(shifts + np.arange(len(shifts))).astype(np.float32)
 
 
 @inline
@@ -84,21 +94,25 @@ def _field(words: _Pieces, name: int, pieces: _Pieces, piece: int, out: Array, a
 
 @entry
 def _stitch(
-    words: _Pieces, numbers: _Pieces, made: Array, learner_words: Array, is_dated: Array, out: Array, lengths: Array
+    words: _Pieces,  # the fixed ones, and then the keys' spellings
+    ids: _Pieces,
+    numbers: _Pieces,  # the counts of labels, then the timestamps, and then the probabilities
+    made: Array,
+    learners: Array,  # where each one's key's spellings start among the words
+    is_dated: Array,
+    out: Array,
+    lengths: Array,
 ) -> int:
-    """The words are the fixed ones, the ids and the keys' spellings. The numbers are the counts of labels, the
-    timestamps and the probabilities.
-    """
-    count, at = len(made), 0
+    count, probability, at = len(made), 2 * len(made), 0
     for i in range(count):
-        prediction, learner, start = made[i], learner_words[i], at
+        prediction, learner, start = made[i], learners[i], at
         label = learner + 1 + 2 * prediction["predicted"] if prediction["classes"] else _NULL
-        at = _field(words, int(_ID), words, len(_FIXED) + i, out, at)
+        at = _field(words, int(_ID), ids, i, out, at)
         at = _field(words, int(_PREDICTION), words, label, out, at)
         at = _copy(words, int(_PROBABILITIES), out, at)
         for number in range(prediction["classes"]):
-            at = _field(words, learner + 2 + 2 * number, numbers, 2 * count + prediction["start"] + number, out, at)
-            out[at], at = ord(","), at + 1
+            at = _field(words, learner + 2 + 2 * number, numbers, probability, out, at)
+            out[at], at, probability = ord(","), at + 1, probability + 1
         at -= prediction["classes"] > 0
         at = _field(words, int(_LEARNER), words, learner, out, at)
         at = _field(words, int(_LABELS_SEEN), numbers, i, out, at)

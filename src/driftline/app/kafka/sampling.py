@@ -2,9 +2,8 @@
 
 import contextlib
 import time
-from operator import length_hint
 
-from driftline.app.engine.records import Records
+from driftline.app.engine.records import Records, sizes_of
 from driftline.app.kafka.clients import Clients
 from driftline.app.kafka.reader import Reader, end_offsets, first_offsets
 from driftline.app.kafka.topics import ADMIN_SECONDS
@@ -25,7 +24,7 @@ def sample(clients: Clients, topic: str, partitions: int, count: int) -> Records
             for place, fetched in reader.fetch(count, 0.1):
                 if isinstance(fetched, Records):
                     parts.append(fetched)
-                    size += sum(map(length_hint, fetched.values))
+                    size += int(sizes_of(fetched.values).sum())
                 if not isinstance(fetched, Records) or fetched.offsets[-1] + 1 >= ends[place]:
                     reader.stop(place)
     return Records.join(parts)

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
 import logging
 import threading
 import time
@@ -16,6 +15,7 @@ from driftline.app.kafka.clients import Clients, is_denied
 from driftline.app.kafka.keeper import Keeper, TopicKeeper
 from driftline.app.kafka.session import LayoutChangedError, Session
 from driftline.app.metrics.report import Report
+from driftline.app.process import tune_for_batches
 from driftline.app.scratch import Pages
 from driftline.app.settings import Settings
 from driftline.errors import DriftlineError
@@ -48,8 +48,7 @@ def run_worker(settings: Settings, report: Report, stop: threading.Event, keeper
     if stop.is_set():
         return
     compile_kernels(settings)  # before joining: the group would not wait for it
-    gc.freeze()
-    gc.set_threshold(200_000, 50, 100)  # a batch is many short-lived objects with no cycles
+    tune_for_batches()
     with contextlib.closing(_Watchdog(report)) as watchdog:
         _run_sessions(clients, report, stop, keeper, watchdog)
 

@@ -1,14 +1,13 @@
 """What the routing topic carries: records on their way to a task, and how far their sender has got."""
 
 from collections.abc import Iterator
-from operator import itemgetter, length_hint
-from typing import Any
+from operator import itemgetter
 
 import msgspec
 import numpy as np
 
 from driftline.app.engine.order import BEGINNING
-from driftline.app.engine.records import FEATURES, LABELS, Records
+from driftline.app.engine.records import FEATURES, LABELS, Records, parts_of, sizes_of
 from driftline.compiled import Array
 from driftline.envelope import Format
 
@@ -61,14 +60,7 @@ def unpack(cargo: Cargo) -> Records:
 def packed_sizes(records: Records) -> Array:
     originals = (list(map(itemgetter(part), records.originals)) for part in (0, 1))
     columns = filter(any, (records.keys, records.values, *originals, records.ids))
-    return sum(map(_lengths, columns), np.full(len(records), _RECORD_FRAMING))
-
-
-def _lengths(column: list[Any]) -> Array:
-    try:
-        return np.fromiter(map(len, column), np.int64, len(column))
-    except TypeError:  # `length_hint` takes None for 0, but slowly
-        return np.fromiter(map(length_hint, column), np.int64, len(column))
+    return sum(map(sizes_of, columns), np.full(len(records), _RECORD_FRAMING))
 
 
 def deal(records: Records, destinations: Array) -> Iterator[tuple[int, Cargo, int]]:
@@ -76,6 +68,5 @@ def deal(records: Records, destinations: Array) -> Iterator[tuple[int, Cargo, in
     sizes = packed_sizes(records)
     for destination in np.unique(destinations).tolist():
         places = np.flatnonzero(destinations == destination)
-        starts = np.cumsum(sizes[places]) - sizes[places]
-        for part in np.split(places, np.flatnonzero(np.diff(starts // PARCEL_BYTES)) + 1):
+        for part in map(places.__getitem__, parts_of(sizes[places], PARCEL_BYTES)):
             yield destination, pack(records.take(part)), int(sizes[part].sum())
