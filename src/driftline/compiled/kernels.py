@@ -13,13 +13,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
-from driftline.compiled.pipeline import DependencyAwareCache, LinkOnlyCompiler
+from driftline.compiled.pipeline import DependencyAwareCache, EntryCompiler, LinkOnlyCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 Array = NDArray[Any]
 
 # No "nnan" or "ninf": NaN means missing, and infinity starts every search for a minimum.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"arcp", "contract", "nsz", "reassoc"}}
+_FAST_MATH = {"arcp", "contract", "nsz", "reassoc"}
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy", "fastmath": _FAST_MATH}
 
 
 def kernel(function: F) -> F:
@@ -34,7 +35,7 @@ def inline(function: F) -> F:
 
 def entry(function: F, releases_gil: bool = False) -> F:
     """A kernel that Python calls. It is compiled on first use and cached on disk."""
-    dispatcher = numba.njit(no_cfunc_wrapper=True, nogil=releases_gil, **_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=EntryCompiler, nogil=releases_gil, **_OPTIONS)(function)
     dispatcher._cache = DependencyAwareCache(function)
     return dispatcher
 

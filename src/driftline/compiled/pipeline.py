@@ -1,6 +1,7 @@
-"""Two changes to how Numba compiles and caches, both for kernels that call kernels."""
+"""Changes to how Numba compiles and caches, for kernels that call kernels."""
 
 import functools
+import gc
 import hashlib
 import logging
 import sys
@@ -39,6 +40,18 @@ class LinkOnlyCompiler(Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _UnoptimisedLibrary(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
+
+
+class EntryCompiler(Compiler):  # type: ignore[misc]
+    """Collects garbage less often while it works: that took an eighth of the time, and found little."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(200_000)
+        try:
+            return super().compile_extra(function)
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 class DependencyAwareCache(FunctionCache):  # type: ignore[misc]
