@@ -11,7 +11,7 @@ from driftline.app.cli.inputs import open_plan, source_names
 from driftline.app.cli.terminal import console, percent, printable, progress_bar, table
 from driftline.app.formats.files import check_outputs
 from driftline.app.replay.backtest import Backtest
-from driftline.app.report.history import History
+from driftline.app.report.history import History, most_records
 
 _CLASSES_SHOWN = 12
 
@@ -23,7 +23,7 @@ def main(arguments: argparse.Namespace) -> None:
     with open_plan(arguments, settings) as plan, progress_bar(errors, "Replaying") as show:
         backtest, history = Backtest(plan, settings, arguments.predictions, arguments.alerts), History()
         notes, shown = backtest.source.notes, 0
-        for stretch in chain(backtest.run(history.most_records) if arguments.report else backtest.run(), [None]):
+        for stretch in chain(backtest.run(most_records) if arguments.report else backtest.run(), [None]):
             for note in notes[shown : (shown := len(notes))]:
                 errors.print(printable(note))
             if stretch and arguments.report:

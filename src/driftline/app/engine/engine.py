@@ -2,28 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain, repeat
+from itertools import repeat
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from driftline.app.engine import outcome as notices
 from driftline.app.engine.budget import Budget
-from driftline.app.engine.events import (
-    EXPIRE,
-    LABEL,
-    RELEASE,
-    WIDEN,
-    Batch,
-    BatchBuilder,
-    Choice,
-    LabelRecord,
-    Terms,
-)
+from driftline.app.engine.events import EXPIRE, LABEL, RELEASE, Batch, BatchBuilder, Choice, LabelRecord, Terms
 from driftline.app.engine.join import run_events
 from driftline.app.engine.keys import Key, choose, new_key
 from driftline.app.engine.monitor import MOST_EVIDENCE
@@ -31,7 +21,7 @@ from driftline.app.engine.outcome import DEFAULT_TICKET, DELAY_BOUNDS, NO_TICKET
 from driftline.app.engine.run import Run
 from driftline.app.formats.classes import class_code
 from driftline.compiled import Array, fit
-from driftline.learners.schema import Label, Schema
+from driftline.learners.schema import Label
 
 _THREADS = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "kernel")  # the main thread could not keep more of them fed
 _WORTH_A_THREAD = 200  # events
@@ -126,24 +116,16 @@ class Engine:
         self.budget.charge(self.table, slot)
         return slot
 
-    def enrol(self, names: list[bytes], choices: list[tuple[str, Choice]], builder: BatchBuilder) -> Array:
-        """The slots of these keys. New ones are created, and noted in the batch."""
+    def enrol(self, names: list[bytes], choices: list[tuple[str, Choice]], new_keys: dict[bytes, Choice]) -> Array:
+        """The slots of these keys. New ones are created, and noted in `new_keys`."""
         known = self.table.slots
         slots = np.fromiter(map(known.get, names, repeat(-1)), np.int32, len(names))
         for place in np.flatnonzero(slots < 0).tolist():
             if (name := names[place]) not in known:
-                builder.new_keys[name] = choose(choices, name)
-                self.put(new_key(name, builder.new_keys[name]))
+                new_keys[name] = choose(choices, name)
+                self.put(new_key(name, new_keys[name]))
             slots[place] = known[name]
         return slots
-
-    def widen(self, turns: Any, names: Sequence[bytes], schemas: Sequence[Schema], builder: BatchBuilder) -> None:
-        """Give keys wider schemas from these turns on."""
-        slots, widths = [self.table.slots[name] for name in names], [len(schema.names) for schema in schemas]
-        flags = np.fromiter(chain.from_iterable(schema.categorical for schema in schemas), np.float64)
-        builder.add(WIDEN, turns, slots, widths, flags)
-        for slot, name, schema in zip(slots, names, schemas, strict=True):
-            self.table.keys[slot].schema = builder.new_schemas[name] = schema
 
     def page_in(self, slot: int) -> Key:
         self.budget.make_room()
@@ -152,11 +134,11 @@ class Engine:
         return key
 
     def run(self, batch: Batch, replaying: bool = False) -> Result:
-        return self.finish(batch, self._new_run(batch, replaying))
+        return self.finish(batch, self._begin(batch, replaying))
 
     def start(self, batch: Batch) -> Run:
         """Let a large batch run on another core. Leave this engine alone until `finish`."""
-        run, table = self._new_run(batch, replaying=False), self.table
+        run, table = self._begin(batch, replaying=False), self.table
         if len(batch.events) >= _WORTH_A_THREAD:
             table.running = _THREADS.submit(run_events, run, batch.events, batch.values, table.rows, table.learners)
         return run
@@ -174,8 +156,10 @@ class Engine:
         self.budget.settle(table)
         return result
 
-    def _new_run(self, batch: Batch, replaying: bool) -> Run:
-        terms = batch.terms
+    def _begin(self, batch: Batch, replaying: bool) -> Run:
+        terms, table = batch.terms, self.table
+        for name, schema in batch.new_schemas.items():
+            table.keys[table.slots[name]].schema = schema
         self.budget.tick += 1
         run = Run(
             label_wait=terms.label_wait,
@@ -222,7 +206,7 @@ class Engine:
                 return LabelRecord("", batch.terms.default_label)
             if ticket != NO_TICKET:
                 return key.parked[ticket]
-            return result.labels_used.setdefault(turn, batch.labels[turn])
+            return result.labels_used.setdefault(turn, batch.label_at(turn))
 
         for (slot, turn), notice in zip(places, raised.tolist(), strict=True):
             key, (kind, _, ticket, id_is_number, start, count, expired_at) = table.keys[slot], notice

@@ -4,8 +4,9 @@ A key's state depends on nothing but its own events and the terms of their batch
 by key, a stream can be cut anywhere, and a journal of batches brings every key back exactly.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -71,12 +72,19 @@ class LabelRecord(msgspec.Struct, array_like=True):
     json: bytes | None = None  # if `value` is in another format
 
 
+LabelAt = Callable[[int], LabelRecord]  # by turn. Most labels join at once, and are never asked for
+
+
+def _no_label(turn: int) -> LabelRecord:
+    raise KeyError(turn)
+
+
 @dataclass
 class Batch:
     terms: Terms
     events: Array  # by key, then by turn
     values: Array
-    labels: Mapping[int, LabelRecord] = field(default_factory=dict)  # by turn
+    label_at: LabelAt
     new_keys: dict[bytes, Choice] = field(default_factory=dict)
     new_schemas: dict[bytes, Schema] = field(default_factory=dict)
 
@@ -108,11 +116,17 @@ class BatchBuilder:
         self._value_count += sum(map(len, values))
         return events
 
-    def build(self, labels: Mapping[int, LabelRecord] | None = None) -> Batch:
+    def widen(self, turns: Any, slots: Any, names: Sequence[bytes], schemas: Sequence[Schema]) -> None:
+        """Give keys wider schemas from these turns on."""
+        flags = np.fromiter(chain.from_iterable(schema.categorical for schema in schemas), np.float64)
+        self.add(WIDEN, turns, slots, [len(schema.names) for schema in schemas], flags)
+        self.new_schemas.update(zip(names, schemas, strict=True))
+
+    def build(self, label_at: LabelAt = _no_label) -> Batch:
         events = np.concatenate([part.view(_OPAQUE) for part in self._events]).view(EVENT)
         order = np.argsort(events["slot"].astype(np.int64) << 34 | events["turn"] << 3 | events["kind"])
         values = np.concatenate(self._values)
-        return Batch(self._terms, events.take(order), values, labels or {}, self.new_keys, self.new_schemas)
+        return Batch(self._terms, events.take(order), values, label_at, self.new_keys, self.new_schemas)
 
 
 _OPAQUE = np.dtype((np.void, EVENT.itemsize))  # NumPy copies these whole, and named fields one at a time

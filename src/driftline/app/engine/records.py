@@ -106,6 +106,12 @@ class Merged(NamedTuple):
         timestamps[~self.is_label], timestamps[self.is_label] = self.features.timestamps, self.labels.timestamps
         return timestamps
 
+    def split(self, turn: int) -> tuple["Merged", "Merged"]:
+        before, after = self.is_label[:turn], self.is_label[turn:]
+        features, labels = len(before) - int(before.sum()), int(before.sum())
+        head = Merged(self.features[:features], self.labels[:labels], before)
+        return head, Merged(self.features[features:], self.labels[labels:], after)
+
 
 class Texts:
     """Byte strings that lie end to end. Each becomes an object only as it is used, while it is still in the cache."""

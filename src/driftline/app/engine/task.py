@@ -1,7 +1,8 @@
 """A task: one partition of both inputs, from bytes to bytes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from operator import attrgetter, itemgetter, length_hint
 from typing import Any, NamedTuple
@@ -37,24 +38,11 @@ class _Usable:
     ids: list[Any]
 
     def at(self, turn: int) -> int:
-        return int(np.searchsorted(self.turns, turn))
+        return int(self.turns.searchsorted(turn))
 
-
-class _LabelsByTurn(Mapping[int, LabelRecord]):
-    """Built on demand, since most labels join at once and are never asked for."""
-
-    def __init__(self, usable: _Usable, labels: list[Label]) -> None:
-        self._usable, self._labels = usable, labels
-
-    def __getitem__(self, turn: int) -> LabelRecord:
-        usable, index = self._usable, self._usable.at(turn)
-        return label_record(usable.source, usable.places[index], usable.ids[index], self._labels[index])
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._usable.turns.tolist())
-
-    def __len__(self) -> int:
-        return len(self._labels)
+    def label_at(self, classes: list[Label], turn: int) -> LabelRecord:
+        index = self.at(turn)
+        return label_record(self.source, self.places[index], self.ids[index], classes[index])
 
 
 class Started(NamedTuple):
@@ -103,7 +91,7 @@ class Task:
         add(RECORD, features, widths, *values)
         labels, classes, codes = self._read_labels(merged, builder, outputs)
         add(LABEL, labels, 1, codes)
-        batch = builder.build(_LabelsByTurn(labels, classes))
+        batch = builder.build(partial(labels.label_at, classes))
         return Started(merged, features, outputs, batch, self.engine.start(batch))
 
     def finish(self, started: Started) -> tuple[Outputs, list[Result]]:
@@ -127,7 +115,7 @@ class Task:
         if drift.expired_at:
             return encode_alert(drift, None, drift.expired_at, ())
         if started.merged.is_label[drift.turn]:
-            label = started.batch.labels[drift.turn]
+            label = started.batch.label_at(drift.turn)
             return encode_alert(drift, label.id, label.timestamp, ())
         features = started.features
         source = features.source.take(features.places[[features.at(drift.turn)]])
@@ -152,7 +140,7 @@ class Task:
         usable = self._sift(FEATURES, records, turns, all_of, builder, outputs)
         if widened:
             at, names, wider = zip(*widened, strict=True)
-            self.engine.widen(at, names, wider, builder)
+            builder.widen(at, [self.engine.table.slots[name] for name in names], names, wider)
         return usable, np.array(widths, np.int64), values
 
     def _read_labels(
@@ -175,7 +163,7 @@ class Task:
         for place, error in ids.refused.items():
             outputs.refuse(side, self._topics[side], records, place, error)
         places = np.delete(np.arange(len(records)), list(ids.refused)) if ids.refused else np.arange(len(records))
-        slots = self.engine.enrol(_kept(records.keys, places), self._choices, builder)
+        slots = self.engine.enrol(_kept(records.keys, places), self._choices, builder.new_keys)
         return _Usable(records, places, turns[places], slots, ids.values)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from driftline.app.formats.files import compressed
 from driftline.app.replay.plan import Plan
 from driftline.app.replay.recordings import RecordingSource
 from driftline.app.replay.scoreboard import Scoreboard
-from driftline.app.replay.source import Source, Stretch
+from driftline.app.replay.source import MostRecords, Source, Stretch
 from driftline.app.replay.tables import TableSource
 from driftline.app.scratch import Pages
 from driftline.app.settings import Settings
@@ -39,8 +39,8 @@ class Backtest:
     def key_tables(self) -> list[KeyTable]:
         return [task.engine.table for task in self.source.tasks.values()]
 
-    def run(self, most_records: Callable[[], int] = lambda: NEVER) -> Iterator[Stretch]:
-        """`most_records` can shorten the next stretch. No result depends on it."""
+    def run(self, most_records: MostRecords = lambda _: NEVER) -> Iterator[Stretch]:
+        """No result depends on `most_records`."""
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(path.open("wb")) if path else None for path in self._paths]
             for stretch in self.source.stretches(most_records):

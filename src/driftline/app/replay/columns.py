@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import BatchBuilder
 from driftline.app.formats.table import Coded, Table, TableBatch
 from driftline.app.replay.schedule import Step
@@ -38,13 +37,13 @@ class Columns:
                 more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
                 yield f"{title}: {', '.join(names[:_NAMES_SHOWN])}{more}"
 
-    def arrange(self, step: Step, engine: Engine, builder: BatchBuilder) -> tuple[Array, Array]:
+    def arrange(self, step: Step, keys: list[bytes], builder: BatchBuilder) -> tuple[Array, Array]:
         """The usable rows' values end to end, and each row's width. Keys are widened as features appear."""
         table, batch, usable, turns, slots = step.table, step.batch, step.usable, step.turns, step.owners
         cells = np.full((len(self._names), batch.size), np.nan)
         for (name, _), column in zip(table.features, batch.columns, strict=True):
             cells[self._places[name]] = _codes(column) if isinstance(column, Coded) else column
-        if (missing := len(engine.table.keys) - len(self._orders)) > 0:
+        if (missing := len(keys) - len(self._orders)) > 0:
             blank = np.arange(-1, len(self._names), dtype=np.int16).clip(0)
             self._orders = np.vstack([self._orders, np.tile(blank, (missing + len(self._orders), 1))])
         values, widths = np.empty(len(usable) * len(self._names)), np.empty(len(usable), np.int64)
@@ -52,9 +51,9 @@ class Columns:
         values = values[: _arrange(cells, usable, slots, self._orders, values, widths, grew)]
 
         grown = np.flatnonzero(grew)
-        names = [engine.table.names[slot] for slot in slots[grown]]
+        names = [keys[slot] for slot in slots[grown]]
         schemas = [self._schema(slots[row], widths[row]) for row in grown]
-        engine.widen(turns[grown], names, schemas, builder)
+        builder.widen(turns[grown], slots[grown], names, schemas)
         return values, widths
 
     def categories(self, table: Table, batch: TableBatch, schema: Schema, row: int) -> dict[int, str]:

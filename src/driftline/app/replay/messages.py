@@ -53,7 +53,7 @@ def _from_tables(
     spacing = max(pause, _ROW_MILLISECONDS)
     start = time.time_ns() // 1_000_000 + int(rows * (pause - spacing))
     schedule = Schedule(tables, plan.labelling, settings)
-    for step in schedule.steps(lambda: _MOST_ROWS):
+    for step in schedule.steps(lambda _: _MOST_ROWS):
         skipped += [bad.detail for bad in step.batch.bad_rows]
         is_label = np.zeros(len(step.times), np.bool_)
         is_label[step.label_turns] = True

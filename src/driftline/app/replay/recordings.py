@@ -15,7 +15,7 @@ from driftline.app.engine.outcome import VERDICT
 from driftline.app.engine.records import FEATURES, LABELS, Merged, Outputs, Records
 from driftline.app.engine.task import Task, account
 from driftline.app.formats.classes import class_code
-from driftline.app.replay.source import Stretch
+from driftline.app.replay.source import MostRecords, Stretch
 from driftline.app.replay.spooled import Spooled
 from driftline.app.routing.directory import Directory, shards_of
 from driftline.app.routing.screening import screen
@@ -39,16 +39,17 @@ class RecordingSource:
         self._directories: dict[int, Directory] = {}
         self._key_places: dict[int, Array] = {}  # by task and slot
 
-    def stretches(self, most_records: Callable[[], int]) -> Iterator[Stretch]:
+    def stretches(self, most_records: MostRecords) -> Iterator[Stretch]:
         with tempfile.TemporaryFile() as file:
             self._spooled = spooled = Spooled(self._settings, file, prepare=True)
             for letters, progress in spooled.read(self._paths):
                 yield Stretch(Outputs(dead_letters=letters), _READING_SHARE * progress)
             self.notes += spooled.notes
-            total, done = spooled.count, 0
+            total, done, records = spooled.count, 0, 0
             for merged in spooled.merged():
-                for part in _cut(merged, most_records):
-                    done += len(part.is_label)
+                while len(merged.is_label):
+                    part, merged = merged.split(most_records(records))
+                    done, records = done + len(part.is_label), records + len(part.features)
                     yield self._run(part, _READING_SHARE + (1 - _READING_SHARE) * done / total)
 
     def hand_over(self, contents: Contents) -> None:
@@ -136,15 +137,6 @@ class RecordingSource:
         order = np.argsort(np.concatenate([np.flatnonzero(~merged.is_label), *found_turns]), kind="stable")
         labels = Records.join(found).take(order[order >= count] - count)
         return Merged(replace(merged.features, ids=[]), labels, order >= count)
-
-
-def _cut(merged: Merged, most_records: Callable[[], int]) -> Iterator[Merged]:
-    features, labels, is_label = merged
-    while len(is_label) > (most := most_records()):
-        count = int(np.count_nonzero(is_label[:most]))
-        yield Merged(features[: most - count], labels[:count], is_label[:most])
-        features, labels, is_label = features[most - count :], labels[count:], is_label[most:]
-    yield Merged(features, labels, is_label)
 
 
 def _deal(merged: Merged, owners_of: Callable[[Records], Array]) -> Iterator[tuple[int, Array, Merged]]:

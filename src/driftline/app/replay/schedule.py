@@ -1,7 +1,6 @@
 """A table as a stream: each row is a record, and its target a label that is released later, or never."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from driftline.app.engine.order import BEGINNING, NEVER, SPAN, find_due_times
 from driftline.app.formats.classes import class_code
 from driftline.app.formats.table import Coded, Table, TableBatch
+from driftline.app.replay.source import MostRecords
 from driftline.app.settings import Settings
 from driftline.compiled import Array
 from driftline.errors import DriftlineError
@@ -67,17 +67,17 @@ class Schedule:
         self._owners: dict[str, int] = {}
         self._rows_read, self._latest = 0, BEGINNING
 
-    def steps(self, most_rows: Callable[[], int] = lambda: NEVER) -> Iterator[Step]:
+    def steps(self, most_rows: MostRecords) -> Iterator[Step]:
         for current, following in pairwise(chain(self._batches(most_rows), [None])):
             assert current
             yield self._step(*current, following and following[1])
 
-    def _batches(self, most_rows: Callable[[], int]) -> Iterator[tuple[Table, TableBatch]]:
+    def _batches(self, most_rows: MostRecords) -> Iterator[tuple[Table, TableBatch]]:
         for number, table in enumerate(self._tables):
-            for batch in _read_ahead(table.batches()):
+            for batch in table.batches():
                 batch, start = replace(batch, progress=(number + batch.progress) / len(self._tables)), 0
                 while start < batch.size:
-                    end = start + most_rows()
+                    end = start + most_rows(self._rows_read)
                     end = end if end + SPAN <= batch.size else batch.size  # each must show what follows the last
                     yield table, batch[start : (start := end)]
 
@@ -158,12 +158,3 @@ class Schedule:
 def _usable(batch: TableBatch) -> Array:
     places = np.arange(batch.size)
     return np.delete(places, [bad.row - batch.first_row for bad in batch.bad_rows]) if batch.bad_rows else places
-
-
-def _read_ahead(batches: Iterator[TableBatch]) -> Iterator[TableBatch]:
-    """Parsing and learning both run outside the interpreter's lock, so each can have a core."""
-    with ThreadPoolExecutor(1, "table") as reader:
-        upcoming = reader.submit(next, batches, None)
-        while (batch := upcoming.result()) is not None:
-            upcoming = reader.submit(next, batches, None)
-            yield batch

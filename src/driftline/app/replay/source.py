@@ -13,6 +13,8 @@ from driftline.app.state.file import Contents
 from driftline.compiled import Array
 from driftline.learners.schema import Label
 
+MostRecords = Callable[[int], int]  # from the number of records so far, the most that the next stretch may have
+
 
 @dataclass
 class Stretch:
@@ -31,7 +33,7 @@ class Source(Protocol):
     notes: list[str]
     has_label_times: bool  # otherwise delays are in rows
 
-    def stretches(self, most_records: Callable[[], int]) -> Iterator[Stretch]: ...
+    def stretches(self, most_records: MostRecords) -> Iterator[Stretch]: ...
 
     def hand_over(self, contents: Contents) -> None:
         """Get the tasks ready to be saved, and describe where the stream stopped."""

@@ -46,7 +46,7 @@ def _decode_path(_: type, text: str) -> Path:
 
 def _run(job: Job) -> dict[str, Any]:
     compile_kernels(job.settings)
-    next(Backtest(job.plan, job.settings).run(lambda: _WARM_UP_RECORDS))  # loads the kernels that read files
+    next(Backtest(job.plan, job.settings).run(lambda _: _WARM_UP_RECORDS))  # loads the kernels that read files
     started = time.process_time()
     backtest = Backtest(job.plan, job.settings)
     deque(backtest.run(), maxlen=0)

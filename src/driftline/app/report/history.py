@@ -22,6 +22,11 @@ _WATCHED_KEYS = 4  # the busiest so far, since the busiest of all is known only 
 _SHORTEST_STRETCH, _STRETCHES_PER_LENGTH = 100, 100
 
 
+def most_records(so_far: int) -> int:
+    """Weights can be seen only between stretches, so the early ones are kept short."""
+    return max(_SHORTEST_STRETCH, so_far // _STRETCHES_PER_LENGTH)
+
+
 class Timeline:
     """Named counts by position. Bins double in width as the stream grows."""
 
@@ -64,10 +69,6 @@ class History:
         self.weights: dict[bytes, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
         self._next_sample = 0
 
-    def most_records(self) -> int:
-        """Weights can be seen only between stretches, so the early ones are kept short."""
-        return max(_SHORTEST_STRETCH, self.timeline.length // _STRETCHES_PER_LENGTH)
-
     def add(self, stretch: Stretch, tables: list[KeyTable]) -> None:
         timeline, verdicts, turns = self.timeline, stretch.verdicts, stretch.outputs.prediction_turns
         start = timeline.length
@@ -83,7 +84,7 @@ class History:
             self.alerts_by_key[alert.key] += 1
         if len(turns) and timeline.length >= self._next_sample:
             self._sample_weights(tables)
-            self._next_sample = timeline.length + self.most_records() // 2
+            self._next_sample = timeline.length + most_records(timeline.length) // 2
 
     def _score(self, verdicts: Array, positions: Array) -> None:
         slots = verdicts["slot"]

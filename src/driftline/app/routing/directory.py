@@ -60,7 +60,8 @@ class Directory:
             prints, slots = fingerprints(records.ids), np.zeros(_SHARDS, np.int32)
             shards = _shards(prints)
             used = np.flatnonzero(np.bincount(shards))
-            slots[used] = self._engine.enrol([_NAMES[shard] for shard in used.tolist()], self._choices, builder)
+            names = [_NAMES[shard] for shard in used.tolist()]
+            slots[used] = self._engine.enrol(names, self._choices, builder.new_keys)
             events = builder.add(kind, turns, slots[shards], values.shape[1], values.ravel())
             stamp(events, prints, times[turns], clocks[turns])
 
@@ -68,7 +69,7 @@ class Directory:
         add(RECORD, merged.features, np.flatnonzero(~merged.is_label), _keys_as_floats(merged.features.keys))
         add(LABEL, labels, label_turns, np.zeros((len(labels), 1)))
         by_turn = {turn: label_record(labels, i, labels.ids[i], "") for i, turn in enumerate(label_turns.tolist())}
-        result = self._engine.run(builder.build(by_turn))
+        result = self._engine.run(builder.build(by_turn.__getitem__))
 
         keys = [found.values.tobytes().rstrip(b"\0").removesuffix(_END_OF_KEY) for found in result.forwards]
         forwarded = labels_as_records(keys, [found.label for found in result.forwards])
