@@ -11,6 +11,7 @@ from driftline.learners.instances import lanes
 from driftline.learners.instances.store import LARGEST, Store, coordinate
 
 FAR = 1e15  # in ranges: a record is pulled in to here, so that its squared distance fits a float32
+_LINE, _LONG = 16, 512  # slots. A long scan starts at a cache line, since a load that straddles two is slow
 
 # A record's view of one feature.
 TERM = np.dtype([("feature", "u4"), ("centre", "f4"), ("scale", "f4"), ("mismatch", "f4")])
@@ -67,6 +68,7 @@ def measure_distances(store: Store, x: Array, distances: Array) -> None:
     plain, others = _prepare(store, x, terms)
     done, slot = 0, store.first
     while done < len(distances):
-        stop = min(len(distances), done + store.limit - slot)
-        _scan_slots(store, terms[:plain], terms[others:], slot, distances[done:stop])
-        done, slot = stop, 0
+        to_next_line = -(np.intp(store.points.ctypes.data) // 4 + slot) % _LINE if store.size >= _LONG else 0
+        count = min(len(distances) - done, store.limit - slot, to_next_line or store.limit)
+        _scan_slots(store, terms[:plain], terms[others:], slot, distances[done : done + count])
+        done, slot = done + count, (slot + count) % store.limit
