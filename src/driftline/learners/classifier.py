@@ -60,7 +60,7 @@ class Classifier:
         self._method = find_learner(learner)
         self._model = self._method.create(self._method.parse(parameters))
         self._kernels = np.array([self._method.kernels])
-        self._addresses = self._kernels.ctypes.data, self._model.address  # numbers are the cheapest to pass
+        self._kernels_at = self._kernels.ctypes.data  # numbers are the cheapest to pass
         forced = {categorical} if isinstance(categorical, str) else set(map(str, categorical))
         self._reader = Reader(limits or Limits(), forced)
         self._schema = Schema.of()
@@ -68,12 +68,14 @@ class Classifier:
 
     def predict_one(self, record: Any) -> Label | None:
         """The likeliest class, or None before the first label."""
-        index = _classify_one(*self._addresses, pack(self._reader.row(self._schema, record)[1]))
+        index = _classify_one(self._kernels_at, self._model.address, pack(self._reader.row(self._schema, record)[1]))
         return self.classes[index] if self.classes else None
 
     def predict_proba_one(self, record: Any) -> dict[Label, float]:
         probabilities = np.empty(len(self.classes))
-        _predict_one(*self._addresses, pack(self._reader.row(self._schema, record)[1]), probabilities)
+        _predict_one(
+            self._kernels_at, self._model.address, pack(self._reader.row(self._schema, record)[1]), probabilities
+        )
         return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
     def learn_one(self, record: Any, label: Label | None) -> None:
@@ -83,7 +85,7 @@ class Classifier:
         if index is None:
             index = _UNLABELLED if label is None else int(self._index([label])[0])
         self._adopt(schema)
-        _train_one(*self._addresses, pack(row), index)
+        _train_one(self._kernels_at, self._model.address, pack(row), index)
 
     def predict_many(self, records: Any) -> list[Label | None]:
         """`records` is a 2-D array, a data frame, or a sequence of records."""
@@ -121,7 +123,6 @@ class Classifier:
         saved = _FORMAT.decode(data)
         restored = cls(saved.learner, categorical=saved.forced_categories, limits=saved.limits)
         restored._model = restored._method.state.from_bytes(saved.model)
-        restored._addresses = restored._kernels.ctypes.data, restored._model.address
         restored._schema = Schema.of(saved.features, saved.categorical)
         restored._index(saved.classes)
         return restored
@@ -135,7 +136,7 @@ class Classifier:
         parts = [matrix[:, :width] for _, matrix in self._reader.matrices(self._schema, records)]
         matrix = np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.vstack([np.empty((0, width)), *parts])
         predicted, probabilities = np.empty(len(matrix), np.int64), np.empty((len(matrix), len(self.classes)))
-        _predict_rows(*self._addresses, matrix, predicted, probabilities)
+        _predict_rows(self._kernels_at, self._model.address, matrix, predicted, probabilities)
         return predicted, probabilities
 
     def _train(self, records: Any, labels: Any, test_first: bool) -> Array:
@@ -147,13 +148,13 @@ class Classifier:
         for schema, matrix in parts:
             self._adopt(schema)
             rows = slice(start, start := start + len(matrix))
-            _train_rows(*self._addresses, matrix, indices[rows], predicted[rows], test_first)
+            _train_rows(self._kernels_at, self._model.address, matrix, indices[rows], predicted[rows], test_first)
         return predicted
 
     def _adopt(self, schema: Schema) -> None:
         if schema is not self._schema:
             self._schema = schema
-            _add_features(*self._addresses, np.array(schema.categorical, np.float64))
+            _add_features(self._kernels_at, self._model.address, np.array(schema.categorical, np.float64))
 
     def _index(self, labels: Any) -> Array:
         """Each label's class index. New classes are added, all or none."""

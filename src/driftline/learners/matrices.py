@@ -54,17 +54,18 @@ class Reader:
     limits: Limits
     forced_categories: set[str]
     _settled: Schema | None = None  # the last schema that a record left as it was
+    _tidy: Any = None  # the type of its tidy records
 
     def row(self, schema: Schema, record: Any) -> tuple[Schema, Sequence[Value]]:
         named = record if type(record) is dict else _named(record)
         if schema is self._settled:
             try:
-                return schema, msgspec.structs.astuple(msgspec.convert(named, _tidy_record(schema)))
+                return schema, msgspec.structs.astuple(msgspec.convert(named, self._tidy))
             except (msgspec.ValidationError, UnicodeError):
                 pass
         grown, row = schema.row(named, self.limits, self.forced_categories)
         if grown is schema:
-            self._settled = schema
+            self._settled, self._tidy = schema, _tidy_record(schema)
         return grown, row
 
     def matrices(self, schema: Schema, records: Any) -> Iterator[tuple[Schema, Array]]:
