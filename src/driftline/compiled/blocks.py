@@ -136,6 +136,12 @@ class Block(metaclass=_BlockClass):
         """Make a copy own its memory, instead of sharing an address."""
         return type(self).from_bytes, (self.to_bytes(),)
 
+    def copy(self) -> Self:
+        layout = type(self)
+        block = object.__new__(layout)
+        block.address, block._whole = memory.clone(self.address, layout.words, layout.arrays), None
+        return block
+
     @property
     def nbytes(self) -> int:
         return memory.size_from_python(self.address, type(self).words, type(self).arrays)

@@ -131,6 +131,20 @@ def release(address: int, fields: Array) -> None:
     _free(address)
 
 
+@kernel
+def _duplicate(address: int, size: int) -> int:
+    return _memcpy(_allocated(_realloc(0, max(1, size))), address, size)
+
+
+@entry
+def clone(address: int, words: int, fields: Array) -> int:
+    copy = _duplicate(address, words * WORD)
+    for field in fields:
+        slot = _slot(copy, field)
+        slot["data"] = _duplicate(slot["data"], _bytes_of(slot, field))
+    return copy
+
+
 @entry
 def save(address: int, words: int, fields: Array, out: Array) -> None:
     """Write the header, without its addresses, and then each array."""
@@ -156,7 +170,6 @@ def load(address: int, words: int, fields: Array, saved: Array) -> bool:
         _slot(address, field)["data"] = 0
     for field in fields:
         slot = _slot(address, field)
-        slot["data"] = _allocated(_realloc(0, max(1, _bytes_of(slot, field))))
-        _memcpy(slot["data"], position, _bytes_of(slot, field))
+        slot["data"] = _duplicate(position, _bytes_of(slot, field))
         position += _bytes_of(slot, field)
     return True

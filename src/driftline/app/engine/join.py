@@ -203,5 +203,11 @@ def _summarise(slot: Any, learner: Any) -> None:
 
 
 @entry
-def summarise(slots: Array, index: int, learners: Array) -> None:
-    _summarise(slots[index], learners[slots[index]["learner"]])
+def attach(
+    slots: Array, index: int, waiting: int, watch: int, model: int, learners: Array, learner: int, is_shard: bool
+) -> None:
+    """Point a row at a key's blocks."""
+    slot = slots[index]
+    slot["waiting"], slot["watch"], slot["model"] = waiting, watch, model
+    slot["learner"], slot["is_shard"] = learner, is_shard
+    _summarise(slot, learners[learner])

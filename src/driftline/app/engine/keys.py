@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from driftline.app.engine.events import Choice, LabelRecord
-from driftline.app.engine.join import summarise
+from driftline.app.engine.join import attach
 from driftline.app.engine.scores import blank_scores
 from driftline.app.engine.state import SLOT, Waiting, Watch
 from driftline.app.engine.waiting import NEVER
@@ -81,16 +81,17 @@ class Key:
 
 
 @functools.lru_cache(maxsize=256)
-def _blank(encoded_choice: bytes) -> tuple[bytes, bytes]:
+def _blank(encoded_choice: bytes) -> tuple[Waiting, Watch, Model]:
     choice = msgspec.msgpack.decode(encoded_choice, type=Choice)
     learner, watch = find_learner(choice.learner), Watch()
     blank_scores(watch.scores, choice.score_window)
-    return watch.to_bytes(), learner.create(learner.parse(choice.parameters)).to_bytes()
+    return Waiting(), watch, learner.create(learner.parse(choice.parameters))
 
 
 def new_key(name: bytes, choice: Choice) -> Key:
-    key = Key(name, choice, Waiting())
-    key.load(*_blank(msgspec.msgpack.encode(choice)))
+    waiting, watch, model = _blank(msgspec.msgpack.encode(choice))
+    key = Key(name, choice, waiting.copy())
+    key.watch, key.model = watch.copy(), model.copy()
     return key
 
 
@@ -131,9 +132,6 @@ class KeyTable:
                 self._rows = np.concatenate([self._rows, np.zeros_like(self._rows)])
         self.slots[key.name] = slot
         self.parked_bytes += sum(map(_parked_size, key.parked.values()))
-        row = self._rows[slot]
-        row["waiting"], row["learner"] = key.waiting.address, self._place_of(key.choice.learner)
-        row["is_shard"] = key.name.startswith(SHARD_PREFIX)
         self._attach(slot)
         return slot
 
@@ -183,9 +181,10 @@ class KeyTable:
             futures.wait([self.running])
 
     def _attach(self, slot: int) -> None:
-        key, row = self.keys[slot], self._rows[slot]
-        row["watch"], row["model"] = key.watch.address, key.model.address
-        summarise(self._rows, slot, self.learners)
+        key = self.keys[slot]
+        learner, is_shard = self._place_of(key.choice.learner), key.name.startswith(SHARD_PREFIX)
+        addresses = key.waiting.address, key.watch.address, key.model.address
+        attach(self._rows, slot, *addresses, self.learners, learner, is_shard)
 
     def _forget(self, slot: int) -> None:
         key = self.keys[slot]
