@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from driftline.app.engine.records import run_starts
 from driftline.compiled import Array
 from driftline.learners.schema import Label, Schema
 
@@ -91,8 +92,8 @@ class Batch:
 
 def runs(events: Array) -> tuple[Array, Array]:
     """The slots of a batch's keys, and how many events each has."""
-    starts = np.flatnonzero(np.diff(events["slot"], prepend=-1))
-    return events["slot"][starts], np.diff(starts, append=len(events))
+    starts = run_starts(events["slot"])
+    return events["slot"][starts], np.append(starts[1:], len(events)) - starts
 
 
 class BatchBuilder:

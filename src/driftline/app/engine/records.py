@@ -30,9 +30,16 @@ def sizes_of(values: list[Any]) -> Array:
         return np.fromiter(map(length_hint, values), np.int64, len(values))
 
 
+def run_starts(values: Array) -> Array:
+    """Where each run of equal values starts."""
+    is_new = np.ones(len(values), np.bool_)
+    is_new[1:] = values[1:] != values[:-1]
+    return is_new.nonzero()[0]
+
+
 def parts_of(sizes: Array, most: int) -> Iterator[slice]:
     """Cut a sequence into parts whose sizes add up to about `most`."""
-    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // most, prepend=-1)).tolist()
+    starts = run_starts((sizes.cumsum() - sizes) // most).tolist()
     return map(slice, starts, [*starts[1:], len(sizes)])
 
 

@@ -42,7 +42,7 @@ _CONSUMER_FIXED = {
 }
 _PRODUCER_DEFAULTS = {
     "transaction.timeout.ms": 10_000,
-    "linger.ms": 20,
+    "linger.ms": 2,
     "retry.backoff.ms": 2,  # a transaction is often told to retry, while the last one's markers are being written
 }
 _PRODUCER_FIXED = {

@@ -68,7 +68,7 @@ def measure_distances(store: Store, x: Array, distances: Array) -> None:
     plain, others = _prepare(store, x, terms)
     done, slot = 0, store.first
     while done < len(distances):
-        to_next_line = -(np.intp(store.points.ctypes.data) // 4 + slot) % _LINE if store.size >= _LONG else 0
+        to_next_line = -(int(np.intp(store.points.ctypes.data)) // 4 + slot) % _LINE if store.size >= _LONG else 0
         count = min(len(distances) - done, store.limit - slot, to_next_line or store.limit)
         _scan_slots(store, terms[:plain], terms[others:], slot, distances[done : done + count])
         done, slot = done + count, (slot + count) % store.limit
