@@ -37,7 +37,7 @@ class Envelope(msgspec.Struct, gc=False, omit_defaults=True, kw_only=True):
     payload_base64: bytes | None = None
 
 
-class Block(NamedTuple):
+class Lines(NamedTuple):
     envelopes: list[Envelope]
     unreadable: list[tuple[int, str]]  # line numbers, and why
     progress: float
@@ -91,7 +91,7 @@ def _text_or_binary(data: bytes | None) -> tuple[str | None, bytes | None]:
         return None, data
 
 
-def read_recording(path: Path) -> Iterator[Block]:
+def read_recording(path: Path) -> Iterator[Lines]:
     """A recording that was cut off gives its whole lines, and one unreadable one."""
     first_line, rest = 1, b""
     for data, progress, fault in _blocks(path):
@@ -131,10 +131,10 @@ def _salvage(path: Path, start: int) -> bytes:
     return bytes(data)
 
 
-def _parse(lines: list[bytes], first_line: int, progress: float) -> Block:
+def _parse(lines: list[bytes], first_line: int, progress: float) -> Lines:
     with contextlib.suppress(ValueError, RecursionError):
-        return Block(list(map(_decode, lines)), [], progress)
-    block = Block([], [], progress)
+        return Lines(list(map(_decode, lines)), [], progress)
+    block = Lines([], [], progress)
     for number, line in enumerate(lines, first_line):
         try:
             block.envelopes.append(_decode(line))

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from driftline.app.formats.table_blocks import Block, cells_equal
-from driftline.app.formats.table_cells import AmbiguousNumberError
-from driftline.app.formats.table_columns import CategoryColumn, Coded, Column, Label, NumberColumn
-from driftline.app.formats.table_formats import open_table
-from driftline.app.formats.table_roles import TableOptions
-from driftline.app.formats.table_schema import Schema
+from driftline.app.formats.table.blocks import TableBlock, cells_equal
+from driftline.app.formats.table.cells import AmbiguousNumberError
+from driftline.app.formats.table.columns import CategoryColumn, Coded, Column, Label, NumberColumn
+from driftline.app.formats.table.detection import open_table
+from driftline.app.formats.table.inference import TableSchema
+from driftline.app.formats.table.roles import TableOptions
 from driftline.errors import DriftlineError
 
 __all__ = ["BadRow", "Coded", "Table", "TableBatch", "TableOptions"]
@@ -69,7 +69,7 @@ class Table:
 
     def __init__(self, path: Path, options: TableOptions) -> None:
         self._layout, self._read_blocks = open_table(path)
-        self._schema = Schema(self._layout, self._read_blocks, options)
+        self._schema = TableSchema(self._layout, self._read_blocks, options)
         self._max_classes = options.max_classes
         self.features = [(column.name, isinstance(column, CategoryColumn)) for column in self._schema.features]
         self.target = self._schema.target.name
@@ -84,13 +84,13 @@ class Table:
 class _BatchReader:
     """One pass over a table, with the counts that run across its batches."""
 
-    def __init__(self, path: Path, schema: Schema, max_classes: int) -> None:
+    def __init__(self, path: Path, schema: TableSchema, max_classes: int) -> None:
         self._path, self._schema, self._max_classes = path, schema, max_classes
         self._first_row = 0
         self._strays: Counter[str] = Counter()
         self._classes: set[Label] = set()
 
-    def read(self, block: Block) -> TableBatch:
+    def read(self, block: TableBlock) -> TableBatch:
         schema = self._schema
         faults = {
             int(np.searchsorted(block.lines, line)): ("unreadable", detail) for line, detail in block.unreadable.items()
@@ -110,7 +110,7 @@ class _BatchReader:
         bad_rows = [BadRow(first_row + row, *faults[row]) for row in bad]
         return TableBatch(first_row, size, columns, targets, keys, bad_rows, block.progress, *times)
 
-    def _totals(self, block: Block) -> dict[int, tuple[str, str]]:
+    def _totals(self, block: TableBlock) -> dict[int, tuple[str, str]]:
         """A spreadsheet's row of sums would pass for an unlabelled record of huge values."""
         unlabelled = np.flatnonzero(cells_equal(block.text(self._schema.target.position), ""))
         if not len(unlabelled) or block.cells[0].type != pa.string():
@@ -119,7 +119,7 @@ class _BatchReader:
         totals = unlabelled[pc.is_in(captions, pa.array(_TOTALS)).to_numpy(zero_copy_only=False)]
         return {row: ("unreadable", f"{block.unit} {block.lines[row]} is a row of totals") for row in totals.tolist()}
 
-    def _parse(self, column: Column, block: Block, faults: dict[int, tuple[str, str]]) -> Any:
+    def _parse(self, column: Column, block: TableBlock, faults: dict[int, tuple[str, str]]) -> Any:
         """The column's values. Adds the rows that it spoils to `faults`."""
         try:
             values, strays = column.read(block)
@@ -136,7 +136,7 @@ class _BatchReader:
                 faults.setdefault(row, (fault[0], f"{_describe(column, block, row)} {fault[1]}"))
         return values
 
-    def _refuse_mixture(self, column: Column, block: Block, strays: np.ndarray) -> None:
+    def _refuse_mixture(self, column: Column, block: TableBlock, strays: np.ndarray) -> None:
         """Catches a column that changes its nature after the values that gave its type."""
         counts = self._strays[column.name] + np.arange(1, len(strays) + 1)
         self._strays[column.name] += len(strays)
@@ -147,7 +147,7 @@ class _BatchReader:
                 f"numbers and text. Correct them, or use --categorical {column.name!r} if all are categories."
             )
 
-    def _count_classes(self, targets: Coded, block: Block) -> None:
+    def _count_classes(self, targets: Coded, block: TableBlock) -> None:
         for index, label in enumerate(targets.values):
             self._classes.add(label)
             if len(self._classes) > self._max_classes:
@@ -158,11 +158,11 @@ class _BatchReader:
                 )
 
 
-def _cell(column: Column, block: Block, row: int) -> str:
+def _cell(column: Column, block: TableBlock, row: int) -> str:
     return (block.cells[column.position][row].cast(pa.string()).as_py() or "").strip()
 
 
-def _describe(column: Column, block: Block, row: int) -> str:
+def _describe(column: Column, block: TableBlock, row: int) -> str:
     return f"{block.unit} {block.lines[row]}, column {column.name!r}: {_cell(column, block, row)[:60]!r}"
 
 

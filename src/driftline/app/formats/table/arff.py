@@ -7,9 +7,16 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from driftline.app.formats.table_blocks import Block, Numbers, ReadBlocks, block_of_rows, drop_non_rows, split_regular
-from driftline.app.formats.table_layout import Layout
-from driftline.app.formats.table_text import lines_of, open_chunks, open_lines
+from driftline.app.formats.table.blocks import (
+    Numbers,
+    ReadBlocks,
+    TableBlock,
+    block_of_rows,
+    drop_non_rows,
+    split_regular,
+)
+from driftline.app.formats.table.layout import Layout
+from driftline.app.formats.table.text import lines_of, open_chunks, open_lines
 from driftline.errors import DriftlineError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -48,7 +55,7 @@ def open_arff(path: Path) -> tuple[Layout, ReadBlocks]:
     return layout, partial(_read_blocks, layout, zeros)
 
 
-def _read_blocks(layout: Layout, zeros: list[str], size: int, numbers: Numbers) -> Iterator[Block]:
+def _read_blocks(layout: Layout, zeros: list[str], size: int, numbers: Numbers) -> Iterator[TableBlock]:
     with open_chunks(layout.path, size, layout.header_end) as (chunks, progress):
         line = layout.header_end + 1
         for chunk in chunks:

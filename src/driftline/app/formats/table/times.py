@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from driftline.app.formats.table_cells import MISSING_NUMBER, Kind, kind_of
-from driftline.app.formats.table_columns import Column, Parsed
+from driftline.app.formats.table.cells import MISSING_NUMBER, Kind, kind_of
+from driftline.app.formats.table.columns import Column, Parsed
 from driftline.app.formats.times import milliseconds
 from driftline.errors import BadRecordError
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from driftline.app.formats.table_layout import Layout
-from driftline.app.formats.table_text import lines_of, open_chunks
+from driftline.app.formats.table.layout import Layout
+from driftline.app.formats.table.text import lines_of, open_chunks
 from driftline.errors import DriftlineError
 
 
 @dataclass
-class Block:
+class TableBlock:
     cells: list[pa.Array]  # for each name in the header: untrimmed text, or values of the file's own types
     lines: np.ndarray  # where each row starts in the file, from 1
     unreadable: dict[int, str] = field(default_factory=dict)  # the fault by line; the row's cells are empty
@@ -35,10 +35,10 @@ class Numbers(NamedTuple):
     decimal: str = "."
 
 
-ReadBlocks = Callable[[int, Numbers], Iterator[Block]]  # from the start, in blocks of about this many bytes
+ReadBlocks = Callable[[int, Numbers], Iterator[TableBlock]]  # from the start, in blocks of about this many bytes
 
 
-def read_blocks(layout: Layout, size: int, numbers: Numbers) -> Iterator[Block]:
+def read_blocks(layout: Layout, size: int, numbers: Numbers) -> Iterator[TableBlock]:
     """Without empty rows and repeats of the header."""
     with open_chunks(layout.path, size, layout.header_end) as (chunks, progress):
         line = layout.header_end + 1
@@ -53,7 +53,7 @@ def read_blocks(layout: Layout, size: int, numbers: Numbers) -> Iterator[Block]:
                 yield block
 
 
-def split_regular(chunk: bytearray, line: int, layout: Layout, numbers: Numbers) -> Block | None:
+def split_regular(chunk: bytearray, line: int, layout: Layout, numbers: Numbers) -> TableBlock | None:
     """The fast way, for a chunk whose every line is one row of the usual width."""
     quoted = b'"' in chunk
     if quoted and b' "' in chunk:  # Arrow does not see a quote that follows padding
@@ -74,10 +74,10 @@ def split_regular(chunk: bytearray, line: int, layout: Layout, numbers: Numbers)
     named = len(layout.names)
     if not all(cells_equal(column, "").all() for column in cells[named:]):
         return None
-    return Block(cells[:named], np.arange(line, line + len(table)))
+    return TableBlock(cells[:named], np.arange(line, line + len(table)))
 
 
-def _split_irregular(chunk: bytearray, rest: Iterator[bytearray], line: int, layout: Layout) -> tuple[Block, int]:
+def _split_irregular(chunk: bytearray, rest: Iterator[bytearray], line: int, layout: Layout) -> tuple[TableBlock, int]:
     """The general way. It reads on into `rest` if the chunk ends inside quotes. Also gives the next line."""
     rows, lines = [], lines_of(chunk)
 
@@ -101,7 +101,7 @@ def _split_irregular(chunk: bytearray, rest: Iterator[bytearray], line: int, lay
     return block_of_rows(rows, len(layout.names)), line + reader.line_num
 
 
-def block_of_rows(rows: Iterable[tuple[int, list[str], str]], named: int) -> Block:
+def block_of_rows(rows: Iterable[tuple[int, list[str], str]], named: int) -> TableBlock:
     """From each row's line number, its cells and its text."""
     kept, starts, unreadable = [], [], {}
     for line, row, text in rows:
@@ -113,10 +113,12 @@ def block_of_rows(rows: Iterable[tuple[int, list[str], str]], named: int) -> Blo
             row = [""] * named
         kept.append(row[:named])
         starts.append(line)
-    return Block([pa.array(column, pa.string()) for column in zip(*kept, strict=True)], np.array(starts), unreadable)
+    return TableBlock(
+        [pa.array(column, pa.string()) for column in zip(*kept, strict=True)], np.array(starts), unreadable
+    )
 
 
-def drop_non_rows(block: Block, layout: Layout) -> None:
+def drop_non_rows(block: TableBlock, layout: Layout) -> None:
     empty = _rows_equal(block, [""] * len(layout.names))
     if block.unreadable:
         empty &= ~np.isin(block.lines, list(block.unreadable))
@@ -126,7 +128,7 @@ def drop_non_rows(block: Block, layout: Layout) -> None:
         block.lines = block.lines[keep]
 
 
-def _rows_equal(block: Block, texts: list[str]) -> np.ndarray:
+def _rows_equal(block: TableBlock, texts: list[str]) -> np.ndarray:
     equal = np.ones(len(block.lines), dtype=bool)
     for column, text in sorted(zip(block.cells, texts, strict=True), key=lambda pair: pair[0].type == pa.string()):
         if column.type == pa.string():

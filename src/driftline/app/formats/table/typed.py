@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from driftline.app.formats.table_blocks import Block, Numbers, ReadBlocks
-from driftline.app.formats.table_layout import Layout
-from driftline.app.formats.table_text import lines_of, open_chunks, open_lines
+from driftline.app.formats.table.blocks import Numbers, ReadBlocks, TableBlock
+from driftline.app.formats.table.layout import Layout
+from driftline.app.formats.table.text import lines_of, open_chunks, open_lines
 from driftline.errors import DriftlineError
 
 _CELL_BYTES = 8
@@ -35,13 +35,13 @@ def open_parquet(path: Path) -> tuple[Layout, ReadBlocks]:
         except (pa.ArrowException, OSError) as error:
             raise DriftlineError(f"Cannot read {path} as Parquet: {error}") from None
 
-    def read_blocks(size: int, numbers: Numbers) -> Iterator[Block]:
+    def read_blocks(size: int, numbers: Numbers) -> Iterator[TableBlock]:
         done = 0
         for columns, count, total in read(max(1, size // layout.line_length)):
             if extra := columns.keys() - first.keys():
                 raise DriftlineError(f"{path}: {min(extra)!r} is past the end of the lists in the first rows")
             cells = [columns.get(name, pa.nulls(count)) for name in layout.names]
-            yield Block(cells, done + 1 + np.arange(count), progress=(done := done + count) / total, unit="row")
+            yield TableBlock(cells, done + 1 + np.arange(count), progress=(done := done + count) / total, unit="row")
 
     first = next((columns for columns, _, _ in read(1000)), {})
     names = [name for name in first if not name.startswith("__index_level_")]  # pandas' row labels
@@ -89,7 +89,7 @@ def _name(path: str) -> str:
 def open_json_lines(path: Path) -> tuple[Layout, ReadBlocks]:
     """A first pass finds the names, since any row may bring a new one."""
 
-    def read_blocks(size: int, numbers: Numbers) -> Iterator[Block]:
+    def read_blocks(size: int, numbers: Numbers) -> Iterator[TableBlock]:
         for names, block in _json_blocks(path, size):
             columns = dict(zip(names, block.cells, strict=True))
             block.cells = [columns.get(name, pa.nulls(len(block.lines))) for name in layout.names]
@@ -111,7 +111,7 @@ def open_json_lines(path: Path) -> tuple[Layout, ReadBlocks]:
     return layout, read_blocks
 
 
-def _json_blocks(path: Path, size: int) -> Iterator[tuple[list[str], Block]]:
+def _json_blocks(path: Path, size: int) -> Iterator[tuple[list[str], TableBlock]]:
     with open_chunks(path, size) as (chunks, progress):
         line = 1
         for chunk in chunks:
@@ -122,7 +122,7 @@ def _json_blocks(path: Path, size: int) -> Iterator[tuple[list[str], Block]]:
                 yield names, block
 
 
-def _parse_regular(chunk: bytearray, line: int, count: int) -> tuple[list[str], Block] | None:
+def _parse_regular(chunk: bytearray, line: int, count: int) -> tuple[list[str], TableBlock] | None:
     """The fast way, for a chunk with an object on every line, whose fields keep their types."""
     if not chunk.startswith(b"{") or max(map(len, chunk.splitlines())) > _LONGEST_REGULAR_LINE:
         return None
@@ -131,11 +131,11 @@ def _parse_regular(chunk: bytearray, line: int, count: int) -> tuple[list[str], 
         options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk) + 1)
         if len(table := pyarrow.json.read_json(pa.py_buffer(chunk), options)) == count:
             columns = _flatten_columns(table)
-            return list(columns), Block(list(columns.values()), np.arange(line, line + count))
+            return list(columns), TableBlock(list(columns.values()), np.arange(line, line + count))
     return None
 
 
-def _parse_irregular(chunk: bytearray, first_line: int) -> tuple[list[str], Block]:
+def _parse_irregular(chunk: bytearray, first_line: int) -> tuple[list[str], TableBlock]:
     texts = {line: text.strip() for line, text in enumerate(lines_of(chunk), first_line) if text.strip()}
     rows = {line: _json_row(text) for line, text in texts.items()}
     faults = {
@@ -143,7 +143,7 @@ def _parse_irregular(chunk: bytearray, first_line: int) -> tuple[list[str], Bloc
     }
     names = list(dict.fromkeys(name for row in rows.values() for name in row or ()))[: _MOST_COLUMNS + 1]
     cells = [pa.array([row.get(name) if row else None for row in rows.values()], pa.string()) for name in names]
-    return names, Block(cells, np.array(list(rows)), faults)
+    return names, TableBlock(cells, np.array(list(rows)), faults)
 
 
 def _json_row(line: str) -> dict[str, str | None] | None:

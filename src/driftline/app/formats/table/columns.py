@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.app.formats.classes import Classes
-from driftline.app.formats.table_blocks import Block
-from driftline.app.formats.table_cells import (
+from driftline.app.formats.table.blocks import TableBlock
+from driftline.app.formats.table.cells import (
     BOOLEANS,
     MISSING,
     MISSING_NUMBER,
@@ -54,7 +54,7 @@ class Column(ABC):
     def parse(self, cells: pa.Array) -> Parsed:
         """From cells of text."""
 
-    def read(self, block: Block) -> Parsed:
+    def read(self, block: TableBlock) -> Parsed:
         return self.parse(block.text(self.position))
 
     def fault(self, text: str) -> tuple[str, str] | None:
@@ -66,7 +66,7 @@ class Column(ABC):
 class NumberColumn(Column):
     notation: Notation
 
-    def read(self, block: Block) -> Parsed:
+    def read(self, block: TableBlock) -> Parsed:
         cells = block.cells[self.position]
         if not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
             return super().read(block)

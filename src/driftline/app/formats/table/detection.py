@@ -4,11 +4,11 @@ import re
 from functools import partial
 from pathlib import Path
 
-from driftline.app.formats.table_arff import open_arff
-from driftline.app.formats.table_blocks import ReadBlocks, read_blocks
-from driftline.app.formats.table_layout import Layout, find_layout
-from driftline.app.formats.table_text import open_lines
-from driftline.app.formats.table_typed import open_json_lines, open_parquet
+from driftline.app.formats.table.arff import open_arff
+from driftline.app.formats.table.blocks import ReadBlocks, read_blocks
+from driftline.app.formats.table.layout import Layout, find_layout
+from driftline.app.formats.table.text import open_lines
+from driftline.app.formats.table.typed import open_json_lines, open_parquet
 from driftline.errors import DriftlineError
 
 

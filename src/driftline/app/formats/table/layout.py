@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from driftline.app.formats.table_cells import Kind, kind_of
-from driftline.app.formats.table_text import SAVE_AS_CSV, open_lines
+from driftline.app.formats.table.cells import Kind, kind_of
+from driftline.app.formats.table.text import SAVE_AS_CSV, open_lines
 from driftline.errors import DriftlineError
 
 _DELIMITERS = "\t;|,"  # a tie goes to the earlier one, since cells often hold commas

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from driftline.app.formats.table_layout import Layout
+from driftline.app.formats.table.layout import Layout
 from driftline.errors import DriftlineError
 
 CHOOSE_TARGET = "Name the column of classes with --target."

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from driftline.app.formats.classes import Classes
-from driftline.app.formats.table_blocks import Numbers, ReadBlocks
-from driftline.app.formats.table_cells import (
+from driftline.app.formats.table.blocks import Numbers, ReadBlocks
+from driftline.app.formats.table.cells import (
     MISSING,
     MISSING_NUMBER,
     NOTATIONS,
@@ -19,10 +19,10 @@ from driftline.app.formats.table_cells import (
     kind_of,
     proven_decimal_marks,
 )
-from driftline.app.formats.table_columns import CategoryColumn, KeyColumn, NumberColumn, TargetColumn
-from driftline.app.formats.table_layout import Layout
-from driftline.app.formats.table_roles import CHOOSE_TARGET, Roles, TableOptions, fold
-from driftline.app.formats.table_times import TimeColumn
+from driftline.app.formats.table.columns import CategoryColumn, KeyColumn, NumberColumn, TargetColumn
+from driftline.app.formats.table.layout import Layout
+from driftline.app.formats.table.roles import CHOOSE_TARGET, Roles, TableOptions, fold
+from driftline.app.formats.table.times import TimeColumn
 
 _SAMPLE_VALUES = 2000  # of each column
 _SAMPLE_CELLS = 100_000  # of all together, so that a wide table opens quickly too
@@ -33,7 +33,7 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,19}")
 _ID_NAME = re.compile(r"(?i:(^|[^a-z])(uu)?id)$|[a-z]I[dD]$")
 
 
-class Schema:
+class TableSchema:
     """The columns that are read, and notes for the user on whatever was inferred."""
 
     def __init__(self, layout: Layout, read_blocks: ReadBlocks, options: TableOptions) -> None:
