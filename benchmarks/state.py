@@ -18,10 +18,10 @@ from confluent_kafka import Producer
 
 from benchmarks.load import Load, broker, fresh_pipeline, parser
 from driftline.app.engine.budget import Budget
-from driftline.app.engine.engine import Result
 from driftline.app.engine.keys import KeyTable
 from driftline.app.engine.records import Merged, Records
 from driftline.app.engine.rehearsal import compile_kernels
+from driftline.app.engine.results import Result
 from driftline.app.engine.task import Task
 from driftline.app.kafka.clients import Clients
 from driftline.app.kafka.layout import find_layout

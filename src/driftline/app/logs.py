@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from driftline.app.secrets import hide_secrets
 from driftline.app.settings import Settings
+from driftline.app.text import printable
 
 
 class _Formatter(logging.Formatter):
@@ -17,8 +18,8 @@ class _Formatter(logging.Formatter):
         message = self._hide(record.getMessage())
         traceback = self._hide(self.formatException(record.exc_info)) if record.exc_info else None
         if self._settings.log_format == "text":
-            line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in message)
-            return f"{self.formatTime(record)} {record.levelname} {line}" + (f"\n{traceback}" if traceback else "")
+            line = f"{self.formatTime(record)} {record.levelname} {printable(message)}"
+            return f"{line}\n{traceback}" if traceback else line
         fields = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),

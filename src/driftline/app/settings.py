@@ -14,15 +14,7 @@ from driftline.errors import BadRecordError, DriftlineError
 from driftline.learners.registry import DEFAULT_LEARNER, find_learner
 from driftline.learners.schema import Label, Limits, class_name
 
-_DURATIONS = {
-    "ms": 1,
-    "s": 1000,
-    "m": 60_000,
-    "min": 60_000,
-    "h": 3_600_000,
-    "d": 86_400_000,
-    "w": 604_800_000,
-}
+DURATIONS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _SIZES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _RUNTIME_BYTES = 450 * 10**6  # Python, the compiler, the Kafka clients' buffers and one batch
@@ -214,7 +206,7 @@ class Settings(Section, frozen=True):
     @property
     def terms(self) -> Terms:
         return Terms(
-            _quantity("label_wait", self.label_wait, _DURATIONS, "7d"),
+            _quantity("label_wait", self.label_wait, DURATIONS, "7d"),
             self.limits.classes,
             self._class("default_label", self.default_label),
             self._class("positive_label", self.positive_label),

@@ -86,6 +86,13 @@ def assign(target: Array, source: Array) -> None:
         target[i] = source[i]
 
 
+@inline
+def clip(value: float, low: float, high: float) -> float:
+    """NaN stays NaN."""
+    value = high if value > high else value
+    return low if value < low else value
+
+
 def address_of(function: Callable[..., None], arguments: tuple[Any, ...]) -> int:
     """Compile an `entry` for these Numba argument types and tell where its machine code is."""
     dispatcher: Any = function

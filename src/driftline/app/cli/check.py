@@ -9,13 +9,13 @@ from typing import Any
 from confluent_kafka import KafkaException
 
 from driftline.app.cli.arguments import settings_from
-from driftline.app.cli.terminal import percent, printable
 from driftline.app.inspection import Findings, inspect
 from driftline.app.kafka.clients import Clients
 from driftline.app.kafka.layout import find_layout
 from driftline.app.kafka.needs import creation_command, needed_acls, needed_topics
 from driftline.app.kafka.sampling import sample
 from driftline.app.kafka.topics import partition_counts
+from driftline.app.text import percent, printable
 from driftline.errors import DriftlineError
 
 _RECORDS, _LABELS = 100_000, 1000

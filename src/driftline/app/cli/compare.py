@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 from driftline.app.cli.arguments import settings_from
 from driftline.app.cli.inputs import open_plan, source_names
-from driftline.app.cli.terminal import console, percent, printable, progress_bar, table
+from driftline.app.cli.terminal import console, progress_bar, table
 from driftline.app.replay.trial import Job, run_trial
 from driftline.app.settings import Settings
+from driftline.app.text import percent, printable
 from driftline.errors import DriftlineError
 from driftline.learners.registry import LEARNER_NAMES
 from driftline.learners.schema import class_name

@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaException
 from rich.live import Live
 
 from driftline.app.cli.arguments import settings_from
@@ -20,7 +19,7 @@ from driftline.app.demo.feeder import feed
 from driftline.app.demo.view import View
 from driftline.app.engine.records import Records
 from driftline.app.engine.rehearsal import compile_kernels
-from driftline.app.kafka.clients import Clients
+from driftline.app.kafka.clients import Clients, connected
 from driftline.app.kafka.embedded import embedded_broker
 from driftline.app.kafka.keeper import Keeper
 from driftline.app.kafka.reader import Reader
@@ -52,12 +51,11 @@ def main(arguments: argparse.Namespace) -> None:
 
 
 def _feed_cluster(settings: Settings, seconds: int | None) -> None:
-    stop, clients = stop_on_signals(), Clients(settings)
+    stop = stop_on_signals()
     start_logging(settings)
-    clients.connect(stop.is_set)
-    if stop.is_set():
-        return
-    try:
+    with connected(settings, stop.is_set) as clients:
+        if stop.is_set():
+            return
         create_missing(clients, {topic: {} for topic in settings.input_topics}, _PARTITIONS)
         log.info("Feeding %s and %s at %s.", *settings.input_topics, settings.bootstrap_servers)
         if seconds:
@@ -66,8 +64,6 @@ def _feed_cluster(settings: Settings, seconds: int | None) -> None:
             timer.start()
         # Records of an earlier run may still be waiting, so its ids must not come again.
         log.info("Sent %d records.", feed(clients, stop, _DASHBOARD_RATE, first_id=time.time_ns() // 1_000_000))
-    except KafkaException as error:
-        raise DriftlineError(f"Kafka: {clients.describe(error)}") from None
 
 
 def _run_embedded(given: Settings, seconds: int | None) -> None:

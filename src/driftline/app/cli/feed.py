@@ -3,15 +3,13 @@
 import argparse
 import sys
 
-from confluent_kafka import KafkaException
-
 from driftline.app.cli.arguments import settings_from
 from driftline.app.cli.inputs import open_plan
-from driftline.app.cli.terminal import printable
-from driftline.app.kafka.clients import Clients
+from driftline.app.kafka.clients import connected
 from driftline.app.kafka.feeder import Feeder, Pace
 from driftline.app.process import stop_on_signals
 from driftline.app.replay.messages import open_messages
+from driftline.app.text import printable
 from driftline.errors import DriftlineError
 
 _FAULTS_SHOWN = 5
@@ -24,13 +22,9 @@ def main(arguments: argparse.Namespace) -> None:
             raise DriftlineError("the table has no pace of its own: name its --time column, or give a --rate")
         for note in messages.notes:
             print(printable(note), file=sys.stderr)
-        clients = Clients(settings)
-        clients.connect()
-        try:
+        with connected(settings) as clients:
             feeder, stop = Feeder(clients, messages.partitions, arguments.partitions, pace), stop_on_signals()
             feeder.feed(messages.batches, stop)
-        except KafkaException as error:
-            raise DriftlineError(f"Kafka: {clients.describe(error)}") from None
     for fault in messages.skipped[:_FAULTS_SHOWN]:
         print(printable(f"Skipped: {fault}"), file=sys.stderr)
     features, labels = (feeder.sent[topic] for topic in settings.input_topics)

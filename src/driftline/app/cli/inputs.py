@@ -15,11 +15,10 @@ from driftline.app.formats.table import TableOptions
 from driftline.app.formats.times import milliseconds
 from driftline.app.replay.plan import Plan
 from driftline.app.replay.schedule import Labelling
-from driftline.app.settings import Settings
+from driftline.app.settings import DURATIONS, Settings
 from driftline.errors import BadRecordError, DriftlineError
 
 _TABLE_OPTIONS = "target", "key", "time", "label_time", "decimal", "date_order"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @contextlib.contextmanager
@@ -61,7 +60,7 @@ def range_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _moment(option: str, text: str) -> int:
     if ago := re.fullmatch(r"(\d{1,9})([smhdw])", text):
-        return max(0, time.time_ns() // 1_000_000 - 1000 * int(ago[1]) * _SECONDS[ago[2]])
+        return max(0, time.time_ns() // 1_000_000 - int(ago[1]) * DURATIONS[ago[2]])
     try:
         return max(0, milliseconds(text))
     except BadRecordError as error:

@@ -8,10 +8,11 @@ from typing import Any
 
 from driftline.app.cli.arguments import settings_from
 from driftline.app.cli.inputs import open_plan, source_names
-from driftline.app.cli.terminal import console, percent, printable, progress_bar, table
+from driftline.app.cli.terminal import console, progress_bar, table
 from driftline.app.formats.files import check_outputs
 from driftline.app.replay.backtest import Backtest
 from driftline.app.report.history import History, most_records
+from driftline.app.text import percent, printable
 
 _CLASSES_SHOWN = 12
 

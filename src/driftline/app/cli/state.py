@@ -5,31 +5,25 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from confluent_kafka import KafkaException
-
 from driftline.app.cli.arguments import setting_sources, settings_from
-from driftline.app.cli.terminal import percent, printable
 from driftline.app.configuration import given_settings
 from driftline.app.engine.keys import key_text
-from driftline.app.kafka.clients import Clients
+from driftline.app.kafka.clients import Clients, connected
 from driftline.app.kafka.maintenance import export_state, import_state, reset_all, reset_keys
 from driftline.app.kafka.vault import LockedVault, Vault
 from driftline.app.metrics.report import key_figures
 from driftline.app.state.file import StateReader
 from driftline.app.state.fit import check_fit
+from driftline.app.text import percent, printable
 from driftline.errors import DriftlineError
 
 _LEARNER_SETTINGS = "learner", "parameters", "rules"
 
 
 def main(arguments: argparse.Namespace) -> None:
-    clients = Clients(settings_from(arguments))
-    clients.connect()
     actions = {"list": _list, "show": _show, "reset": _reset, "export": _export, "import": _import}
-    try:
+    with connected(settings_from(arguments)) as clients:
         actions[arguments.action](clients, arguments)
-    except KafkaException as error:
-        raise DriftlineError(f"Kafka: {clients.describe(error)}") from None
 
 
 def _describe_keys(clients: Clients, wanted: str | None = None) -> Iterator[dict[str, Any]]:

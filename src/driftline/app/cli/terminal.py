@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from driftline.app.text import printable
+
 
 def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -24,14 +26,6 @@ def progress_bar(out: Console, title: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=out, transient=True) as progress:
         bar = progress.add_task(title, total=1)
         yield lambda share: progress.update(bar, completed=share)
-
-
-def printable(value: object) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.2%}"
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:

@@ -1,23 +1,18 @@
 """One partition's keys, and batches of events run against them."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from itertools import repeat
-from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 
-from driftline.app.engine import outcome as notices
 from driftline.app.engine.budget import Budget
-from driftline.app.engine.events import EXPIRE, LABEL, RELEASE, Batch, BatchBuilder, Choice, LabelRecord, Terms
+from driftline.app.engine.events import EXPIRE, RELEASE, Batch, BatchBuilder, Choice, Terms
 from driftline.app.engine.join import run_events
 from driftline.app.engine.keys import Key, choose, new_key
 from driftline.app.engine.monitor import MOST_EVIDENCE
-from driftline.app.engine.outcome import DEFAULT_TICKET, DELAY_BOUNDS, NO_TICKET, Outcome
+from driftline.app.engine.results import Result, follow_notices
 from driftline.app.engine.run import Run
 from driftline.app.formats.classes import class_code
 from driftline.compiled import Array, fit
@@ -25,74 +20,6 @@ from driftline.learners.schema import Label
 
 _THREADS = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "kernel")  # the main thread could not keep more of them fed
 _WORTH_A_THREAD = 200  # events
-
-_ALERT_KINDS = {
-    notices.FEATURE_DRIFT: "feature_drift",
-    notices.CONCEPT_DRIFT: "concept_drift",
-    notices.RECURRING_CONCEPT: "recurring_concept",
-}
-_UNMATCHED = {
-    notices.LABEL_EXPIRED: "no record with this id was waiting within label_wait: the label is late or repeated",
-    notices.LABEL_RELEASED: "no record with this id came before the memory budget ran out",
-}
-
-
-class Drift(NamedTuple):
-    turn: int
-    key: Key
-    kind: str
-    id_is_number: bool
-    evidence: Array
-    expired_at: int  # 0, unless it was raised as a record's wait ended
-
-
-class Refusal(NamedTuple):
-    key: Key
-    record: LabelRecord
-    reason: str
-    detail: str
-
-
-class Forward(NamedTuple):
-    turn: int
-    label: LabelRecord
-    values: Array  # those of the record that it met
-
-
-@dataclass
-class Result:
-    batch: Batch
-    outcome: Outcome
-    drifts: list[Drift] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
-    forwards: list[Forward] = field(default_factory=list)
-    labels_used: dict[int, LabelRecord] = field(default_factory=dict)  # all that a replay needs of them
-    parked_keys: Counter[bytes] = field(default_factory=Counter)
-
-    def counts(self) -> Counter[tuple[str, str]]:
-        outcome = self.outcome
-        counts = Counter(("drift_alerts", drift.kind) for drift in self.drifts)
-        counts.update(
-            ("labels", "unmatched" if why == "unmatched_label" else "invalid") for _, _, why, _ in self.refusals
-        )
-        counts["labels", "learned"] = outcome.learned - outcome.defaulted
-        counts["labels", "default"] = outcome.defaulted
-        counts["label_lookups", "tried"] = int(np.count_nonzero(self.batch.events["kind"] == LABEL))
-        counts["label_lookups", "matched"] = outcome.matched
-        if self.batch.terms.forwarding:  # the task that has the records counts what becomes of them
-            return counts
-        for result in "true_positive", "false_positive", "false_negative":
-            counts["positive_outcomes", result] = getattr(outcome, f"{result}s")
-        counts["correct_predictions", ""] = outcome.correct
-        counts["labels_not_after_features", ""] = outcome.not_after_features
-        counts["repeated_ids", ""] = outcome.repeated
-        counts["released_records", "expired"] = outcome.expired
-        counts["released_records", "memory"] = outcome.released_early
-        if outcome.matched:
-            counts["label_delay_seconds", "sum"] = outcome.delay_seconds  # type: ignore[assignment]
-            for bound, count in zip((*DELAY_BOUNDS, "+Inf"), outcome.delays.tolist(), strict=True):
-                counts["label_delay_seconds", str(bound)] = count
-        return counts
 
 
 def _code(label: Label | None) -> float:
@@ -138,9 +65,9 @@ class Engine:
 
     def start(self, batch: Batch) -> Run:
         """Let a large batch run on another core. Leave this engine alone until `finish`."""
-        run, table = self._begin(batch, replaying=False), self.table
+        run = self._begin(batch, replaying=False)
         if len(batch.events) >= _WORTH_A_THREAD:
-            table.running = _THREADS.submit(run_events, run, batch.events, batch.values, table.rows, table.learners)
+            self.table.running = _THREADS.submit(self._advance, batch, run)
         return run
 
     def finish(self, batch: Batch, run: Run) -> Result:
@@ -148,13 +75,17 @@ class Engine:
         if table.running:
             table.running.result()
             table.running = None
-        while not run_events(run, batch.events, batch.values, table.rows, table.learners):
+        while not self._advance(batch, run):
             self.page_in(int(batch.events[run.event]["slot"]))
         result = Result(batch, run.outcome)
         if run.outcome.notice_count:
-            self._follow_notices(result)
+            follow_notices(result, table)
         self.budget.settle(table)
         return result
+
+    def _advance(self, batch: Batch, run: Run) -> bool:
+        """As a method it keeps the keys' memory alive, even if an error has dropped the engine meanwhile."""
+        return run_events(run, batch.events, batch.values, self.table.rows, self.table.learners)
 
     def _begin(self, batch: Batch, replaying: bool) -> Run:
         terms, table = batch.terms, self.table
@@ -194,38 +125,3 @@ class Engine:
         builder = BatchBuilder(terms)
         builder.add(RELEASE, 0, slots, 2, counts.ravel().astype(np.float64))["clock"] = clock
         return self.run(builder.build())
-
-    def _follow_notices(self, result: Result) -> None:
-        table, batch, outcome = self.table, result.batch, result.outcome
-        raised, evidence = outcome.notices[: outcome.notice_count], outcome.evidence
-        places = batch.events[["slot", "turn"]][raised["event"]].tolist()
-        forwarded = outcome.probabilities if batch.terms.forwarding else np.empty(0)
-
-        def label(key: Key, turn: int, ticket: int) -> LabelRecord:
-            if ticket == DEFAULT_TICKET and batch.terms.default_label is not None:
-                return LabelRecord("", batch.terms.default_label)
-            if ticket != NO_TICKET:
-                return key.parked[ticket]
-            return result.labels_used.setdefault(turn, batch.label_at(turn))
-
-        for (slot, turn), notice in zip(places, raised.tolist(), strict=True):
-            key, (kind, _, ticket, id_is_number, start, count, expired_at) = table.keys[slot], notice
-            if kind == notices.LABEL_PARKED:
-                table.park(key, ticket, label(key, turn, NO_TICKET))
-                result.parked_keys[key.name] += 1
-            elif kind == notices.LABEL_JOINED:
-                table.unpark(key, ticket)
-            elif kind in _UNMATCHED:
-                result.refusals.append(Refusal(key, table.unpark(key, ticket), "unmatched_label", _UNMATCHED[kind]))
-            elif kind == notices.FORWARD:
-                result.forwards.append(Forward(turn, label(key, turn, ticket), forwarded[start : start + count]))
-            elif kind == notices.NEW_CLASS:
-                key.add_class(label(key, turn, ticket).label)
-            elif kind == notices.TOO_MANY_CLASSES:
-                detail = f"this key has reached the limit of {batch.terms.max_classes} classes"
-                result.refusals.append(Refusal(key, label(key, turn, ticket), "too_many_classes", detail))
-            else:
-                rows = evidence[start : start + count]
-                result.drifts.append(Drift(turn, key, _ALERT_KINDS[kind], id_is_number, rows, expired_at))
-        result.drifts.sort(key=attrgetter("turn"))
-        result.forwards.sort(key=attrgetter("turn"))

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from driftline.app.engine.budget import Budget
-from driftline.app.engine.engine import Drift, Engine, Result
+from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import LABEL, RECORD, Batch, BatchBuilder, LabelRecord, stamp
 from driftline.app.engine.keys import NO_FEATURES
 from driftline.app.engine.order import Clock
-from driftline.app.engine.records import FEATURES, LABELS, Alert, DeadLetter, Merged, Outputs, Records
+from driftline.app.engine.records import FEATURES, LABELS, Alert, Merged, Outputs, Records
+from driftline.app.engine.results import Drift, Result, account, drifts_by_turn
 from driftline.app.engine.run import Run
 from driftline.app.formats.alerts import encode_alert
 from driftline.app.formats.decoding import Decoded, FeatureDecoder, LabelDecoder
@@ -177,19 +178,3 @@ def _chunks(values: list[Any]) -> Iterator[tuple[int, int]]:
 
 def _kept(keys: list[Any], places: Array) -> list[Any]:
     return keys if len(places) == len(keys) else list(map(keys.__getitem__, places.tolist()))
-
-
-def drifts_by_turn(results: list[Result], turns: int) -> Iterator[tuple[int, Drift]]:
-    """The results are a batch of `turns` turns, and the tidying after it, whose drifts go with its last turn."""
-    for result in results:
-        for drift in result.drifts:
-            yield drift.turn if result is results[0] else turns - 1, drift
-
-
-def account(results: list[Result], outputs: Outputs, labels_topic: str) -> None:
-    """Complete the outputs with the labels that the engine refused, and with its counts."""
-    for result in results:
-        outputs.counts.update(result.counts())
-        for _, record, reason, detail in result.refusals:
-            source = labels_topic, record.partition, record.offset
-            outputs.dead_letters.append(DeadLetter(record.key, record.value, reason, detail, *source))

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from driftline.app.engine.engine import Drift
 from driftline.app.engine.keys import key_text
 from driftline.app.engine.monitor import STATISTICS
+from driftline.app.engine.results import Drift
 
 _LONGEST_NAME = 1000  # characters of a feature's or a category's name in an alert
 

@@ -1,10 +1,11 @@
 """Kafka clients with the settings that the guarantees rest on, and their errors in plain words."""
 
+import contextlib
 import logging
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -158,6 +159,17 @@ class Clients:
         if self._connected and now - self._logged_at.get(error.code(), -_REPEAT_SECONDS) >= _REPEAT_SECONDS:
             self._logged_at[error.code()] = now
             log.warning("Kafka: %s", self.describe(error))
+
+
+@contextlib.contextmanager
+def connected(settings: Settings, stopping: Callable[[], bool] = bool) -> Iterator[Clients]:
+    """For a command that runs once, and that any Kafka error ends."""
+    clients = Clients(settings)
+    clients.connect(stopping)
+    try:
+        yield clients
+    except KafkaException as error:
+        raise DriftlineError(f"Kafka: {clients.describe(error)}") from None
 
 
 def is_denied(error: KafkaException) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from driftline.app.engine.engine import Result
+from driftline.app.engine.results import Result
 from driftline.app.engine.task import Task
 from driftline.app.kafka.clients import Clients
 from driftline.app.kafka.layout import Layout

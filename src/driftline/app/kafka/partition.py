@@ -7,9 +7,9 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from driftline.app.engine.engine import Result
 from driftline.app.engine.order import Clock, merge
 from driftline.app.engine.records import Merged, Outputs
+from driftline.app.engine.results import Result
 from driftline.app.engine.task import Started, Task
 from driftline.app.kafka.inputs import Inputs, Source
 from driftline.app.kafka.layout import Layout

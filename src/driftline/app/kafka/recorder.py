@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from confluent_kafka import KafkaException
 from confluent_kafka.admin import OffsetSpec
 
 from driftline.app.engine.order import NEVER
 from driftline.app.engine.records import Records
 from driftline.app.formats.files import STANDARD_STREAM, compressed
 from driftline.app.formats.recording import encode_records
-from driftline.app.kafka.clients import Clients
+from driftline.app.kafka.clients import Clients, connected
 from driftline.app.kafka.layout import find_layout
 from driftline.app.kafka.reader import End, Lost, Place, Reader, end_offsets, first_offsets, list_offsets
 from driftline.app.settings import Settings
@@ -105,11 +104,7 @@ def write_recording(fetched: Iterator[tuple[str, Records]], file: IO[bytes], pat
 
 
 def record(settings: Settings, wanted: Range, path: Path, stop: threading.Event) -> Counter[str]:
-    clients = Clients(settings)
-    clients.connect()
-    try:
+    with connected(settings) as clients:
         fetched = read_range(clients, bounds(clients, wanted), wanted.follow, stop)
         with contextlib.nullcontext(sys.stdout.buffer) if path == STANDARD_STREAM else path.open("wb") as file:
             return write_recording(fetched, file, path)
-    except KafkaException as error:
-        raise DriftlineError(f"Kafka: {clients.describe(error)}") from None

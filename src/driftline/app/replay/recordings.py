@@ -13,7 +13,8 @@ from driftline.app.engine.budget import Budget
 from driftline.app.engine.order import Clock
 from driftline.app.engine.outcome import VERDICT
 from driftline.app.engine.records import FEATURES, LABELS, Merged, Outputs, Records
-from driftline.app.engine.task import Task, account
+from driftline.app.engine.results import account
+from driftline.app.engine.task import Task
 from driftline.app.formats.classes import class_code
 from driftline.app.replay.source import MostRecords, Stretch
 from driftline.app.replay.spooled import Spooled

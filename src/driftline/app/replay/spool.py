@@ -49,29 +49,20 @@ class Spool:
 
     def due_times(self, wanted: int) -> Array:
         """Of the next records, whose place is settled: at least `wanted` of them, unless the input ends."""
-        parts, times, held = [self._held], [self._times], len(self._held)
-        while self._chunks and held < wanted + SPAN:
+        while self._chunks and len(self._held) < wanted + SPAN:
             start, size = self._chunks.popleft()
             self._file.seek(start)
             keys, values, originals, ids, packed = msgspec.msgpack.decode(self._file.read(size), ext_hook=_unpack_error)
-            timestamps, offsets, partitions, order = np.frombuffer(packed, np.int64).reshape(4, -1)
-            parts.append(Records(keys, values, timestamps, offsets, partitions, originals, ids))
-            times.append(order)
-            held += len(keys)
-        if len(parts) > 1:
-            self._held, self._times = Records.join(parts), np.concatenate(times)
-        due = np.empty(held if self.ended else held - SPAN, np.int64)
+            timestamps, offsets, partitions, times = np.frombuffer(packed, np.int64).reshape(4, -1)
+            self._held.extend(Records(keys, values, timestamps, offsets, partitions, originals, ids))
+            self._times = np.concatenate([self._times, times])
+        due = np.empty(len(self._held) - (0 if self.ended else SPAN), np.int64)
         find_due_times(self._times, self._floor, due)
         return due
 
     def take(self, due: Array) -> Records:
-        taken, self._held, self._times = (
-            self._held[: len(due)],
-            self._held[len(due) :],
-            self._times[len(due) :],
-        )
-        self._floor = int(due.max(initial=self._floor))
-        return taken
+        self._times, self._floor = self._times[len(due) :], int(due.max(initial=self._floor))
+        return self._held.pop_first(len(due))
 
 
 def in_time_order(features: list[Spool], labels: list[Spool]) -> Iterator[Merged]:

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from driftline.app.engine.budget import Budget
-from driftline.app.engine.engine import Drift
 from driftline.app.engine.events import LABEL, RECORD, Batch, BatchBuilder, LabelRecord, Terms, stamp
 from driftline.app.engine.records import Alert, DeadLetter, Outputs
-from driftline.app.engine.task import Task, account, drifts_by_turn
+from driftline.app.engine.results import Drift, account, drifts_by_turn
+from driftline.app.engine.task import Task
 from driftline.app.formats.alerts import encode_alert
 from driftline.app.formats.predictions import encode_predictions
 from driftline.app.formats.table import Table, TableOptions

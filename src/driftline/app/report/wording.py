@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from driftline.app import text
+
 _LONGEST_NAME = 80
 _UNITS = ("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)
 
 
 def name(value: object) -> str:
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text[:_LONGEST_NAME])
-    return shown + "…" * (len(text) > _LONGEST_NAME)
+    whole = str(value).lower() if isinstance(value, bool) else str(value)
+    return text.printable(whole[:_LONGEST_NAME]) + "…" * (len(whole) > _LONGEST_NAME)
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    return "n/a" if share is None else f"{share:.{digits}%}"
+    return text.percent(share, digits)
 
 
 def brief(count: float) -> str:

@@ -7,11 +7,12 @@ journalled, restored, expired and budgeted like any other state.
 
 import numpy as np
 
-from driftline.app.engine.engine import Engine, Result
+from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import LABEL, RECORD, BatchBuilder, LabelRecord, Terms, stamp
 from driftline.app.engine.keys import SHARD_PREFIX
 from driftline.app.engine.order import Clock
 from driftline.app.engine.records import Merged, Records
+from driftline.app.engine.results import Result
 from driftline.app.engine.task import label_record
 from driftline.app.settings import Settings
 from driftline.compiled import Array

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from driftline.app.engine.engine import Engine, Result
+from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import Terms
 from driftline.app.engine.order import NEVER, Clock, InputQueue, Taken, take_in_order
 from driftline.app.engine.records import FEATURES, LABELS, Merged, Outputs, Records
-from driftline.app.engine.task import account
+from driftline.app.engine.results import Result, account
 from driftline.app.routing.directory import Directory, labels_as_records, shards_of
 from driftline.app.routing.inbox import Bookmark, Inbox
 from driftline.app.routing.outbox import Outbox

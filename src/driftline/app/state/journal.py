@@ -6,10 +6,11 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from driftline.app.engine.engine import Engine, Result
+from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import EVENT, Batch, Choice, LabelRecord, Terms, runs
 from driftline.app.engine.keys import KeyTable, key_text, new_key
 from driftline.app.engine.order import SPAN, Clock
+from driftline.app.engine.results import Result
 from driftline.app.routing.inbox import Bookmark
 from driftline.app.state.pieces import Piece
 from driftline.compiled import Array

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from driftline.app.engine.engine import Engine, Result
+from driftline.app.engine.engine import Engine
 from driftline.app.engine.events import runs
+from driftline.app.engine.results import Result
 from driftline.app.state.journal import (
     FIRST_POSITION,
     JOURNAL,

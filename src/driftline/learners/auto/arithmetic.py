@@ -10,12 +10,6 @@ LEAST_SCORE = -60.0  # below the best: no class's chance falls to zero
 
 
 @inline
-def clip(value: float, low: float, high: float) -> float:
-    """NaN stays NaN."""
-    return low if value < low else high if value > high else value
-
-
-@inline
 def dot(left: Array, right: Array) -> float:
     """Over the length of `left`."""
     total = 0.0

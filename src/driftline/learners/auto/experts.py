@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.compiled import Array, kernel
-from driftline.learners.auto.arithmetic import clip, quick_log
+from driftline.compiled import Array, clip, kernel
+from driftline.learners.auto.arithmetic import quick_log
 from driftline.learners.auto.history import History, spells_in
 from driftline.learners.trees.bayes import sum_of
 

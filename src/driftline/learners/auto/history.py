@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftline.compiled import Array, Block, array, inline
-from driftline.learners.auto.arithmetic import clip
+from driftline.compiled import Array, Block, array, clip, inline
 
 SHARES_MEMORY = 1000.0  # kept labels
 NOVELTY_MEMORY = 20  # labels

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from driftline.compiled import Array, inline, scratch
+from driftline.compiled import Array, clip, inline, scratch
 from driftline.compiled.memory import array_at
-from driftline.learners.auto.arithmetic import clip, dot, quick_log
+from driftline.learners.auto.arithmetic import dot, quick_log
 from driftline.learners.auto.experts import EXPERT_COUNT
 
 STEPS = 8.0  # to a nat, in `gaps`

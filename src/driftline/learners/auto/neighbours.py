@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from driftline.compiled import Array, Block, array, fit, inline, kernel, scratch
-from driftline.learners.auto.arithmetic import clip, dot
+from driftline.compiled import Array, Block, array, clip, fit, inline, kernel, scratch
+from driftline.learners.auto.arithmetic import dot
 from driftline.learners.auto.experts import BROAD, CLOSE, LATEST, RECENT
 from driftline.learners.auto.scales import Scales
 from driftline.learners.contract import Model

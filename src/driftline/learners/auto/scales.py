@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from driftline.compiled import Array, Block, array, inline, kernel
-from driftline.learners.auto.arithmetic import clip
+from driftline.compiled import Array, Block, array, clip, inline, kernel
 
 MEMORY = 5000  # labels: older ones fade
 SETTLED = 10  # labels, before a value may be called an outlier

@@ -6,7 +6,7 @@ A prototype is known by its place, from 0 to `size`. A store is used in one of t
 
 import numpy as np
 
-from driftline.compiled import Array, Block, array, fit, inline, kernel
+from driftline.compiled import Array, Block, array, clip, fit, inline, kernel
 from driftline.learners.contract import Model
 from driftline.learners.instances import lanes
 
@@ -73,16 +73,11 @@ def label_at(store: Store, place: int) -> int:
 
 
 @inline
-def _clipped(value: float) -> float:
-    return LARGEST if value > LARGEST else -LARGEST if value < -LARGEST else value
-
-
-@inline
 def coordinate(axis: np.void, value: float) -> float:
     """A value as it is stored: centred first, so that 1e9 + noise keeps its noise in a float32."""
     if axis["categorical"] and not np.isnan(value):
         return float(int(value) % CATEGORY_CODES)
-    return _clipped(value - axis["origin"])
+    return clip(value - axis["origin"], -LARGEST, LARGEST)
 
 
 @kernel
@@ -100,7 +95,7 @@ def _recentre(store: Store, feature: int, origin: float) -> None:
     axis, column = store.axes[feature], store.points[feature]
     shift, axis["origin"] = axis["origin"] - origin, origin
     for slot in range(len(column)):
-        column[slot] = _clipped(column[slot] + shift)
+        column[slot] = clip(column[slot] + shift, -LARGEST, LARGEST)
     measure_range(store, feature)
 
 

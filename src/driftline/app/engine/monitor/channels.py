@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from driftline.compiled import inline, kernel
+from driftline.compiled import clip, inline, kernel
 
 ALLOWANCE = 0.9  # standard errors that each window is forgiven
 THRESHOLD = 7.5
@@ -45,9 +45,8 @@ CHANNEL = np.dtype(
 
 
 @inline
-def clip(value: float, limit: float) -> float:
-    value = limit if value > limit else value
-    return -limit if value < -limit else value
+def within(value: float, limit: float) -> float:
+    return clip(value, -limit, limit)
 
 
 @inline
@@ -89,8 +88,8 @@ def feed(channel: Any, window: Any) -> None:
     if reference["count"] >= LEAST_REFERENCE:
         # The reference's own error is the same in every window, so it must be forgiven in each.
         allowance = ALLOWANCE + THRESHOLD * window["count"] / reference["count"]
-        total = channel["cusum"] + clip(_standard_errors(reference, window), LARGEST_STEP + allowance)
-        total -= clip(total, allowance)
+        total = channel["cusum"] + within(_standard_errors(reference, window), LARGEST_STEP + allowance)
+        total -= within(total, allowance)
         channel["cusum"] = total if total * channel["cusum"] >= 0 else 0.0
     _absorb(run, window)
     if channel["cusum"] == 0:

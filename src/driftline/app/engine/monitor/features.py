@@ -76,7 +76,7 @@ def _drop_missing(values: Array) -> tuple[int, int]:
     """Move the known values to the front. Return their count, and how often known and missing alternate."""
     count, flips, was_known = 0, 0, True
     for value in values:
-        values[count], known = ch.clip(value, LARGEST), not np.isnan(value)
+        values[count], known = ch.within(value, LARGEST), not np.isnan(value)
         count, flips, was_known = count + known, flips + (known != was_known), known
     return count, flips
 

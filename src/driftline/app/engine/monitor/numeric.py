@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from driftline.app.engine.monitor.channels import LEAST_REFERENCE, clip, feed, is_beyond, restart, trip
+from driftline.app.engine.monitor.channels import LEAST_REFERENCE, feed, is_beyond, restart, trip, within
 from driftline.compiled import Array, inline, kernel
 
 CLIP = 3.0  # in scales
@@ -110,10 +110,10 @@ def feed_numbers(ruler: Any, location: Any, spread: Any, values: Array, window: 
         return
     centre, gain = ruler["centre"], 1 / max(ruler["scale"], LEAST_SCALE)
     last, total, reach = ruler["last"], 0.0, LEAST_SCALE
-    places, gaps = (clip((last - centre) * gain, CLIP), 0.0, 0.0, 0.0), (ruler["last_gap"], 0.0, 0.0, 0.0)
+    places, gaps = (within((last - centre) * gain, CLIP), 0.0, 0.0, 0.0), (ruler["last_gap"], 0.0, 0.0, 0.0)
     for i in range(len(values)):  # one pass: a window is too short to gain from vectors
         offset, gap, last = values[i] - centre, abs(values[i] - last), values[i]
-        places, gaps = _add(places, clip(offset * gain, CLIP)), _add(gaps, clip(gap * gain, CLIP))
+        places, gaps = _add(places, within(offset * gain, CLIP)), _add(gaps, within(gap * gain, CLIP))
         total, reach = total + offset, reach + gap
     mean = centre + total / len(values)
     _feed_sums(location, window, places, len(values), mean)

@@ -1,0 +1,10 @@
+"""Values as text for people: in a terminal, a log or a report."""
+
+
+def printable(value: object) -> str:
+    """Line breaks and terminal codes are spelled out, so that users' text stays text."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+
+
+def percent(share: float | None, digits: int = 2) -> str:
+    return "n/a" if share is None else f"{share:.{digits}%}"
