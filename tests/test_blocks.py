@@ -78,8 +78,9 @@ def test_size_is_the_header_and_the_arrays():
     assert Grid(rows=2, columns=3).nbytes == 8 * (2 + 4) + 8 * 6
 
 
-def test_a_copy_has_equal_bytes_and_its_own_memory(board):
-    twin = copy.copy(board)
+@pytest.mark.parametrize("duplicate", [copy.copy, Board.copy])
+def test_a_copy_has_equal_bytes_and_its_own_memory(board, duplicate):
+    twin = duplicate(board)
     assert twin.to_bytes() == board.to_bytes()
     put(twin.inner.address, 1, 0, 9.0)
     assert (twin.inner.cells[1, 0], board.inner.cells[1, 0]) == (9, 4)
