@@ -3,6 +3,7 @@
 import csv
 import json
 import socket
+import sys
 import urllib.error
 
 import confluent_kafka
@@ -137,3 +138,30 @@ def test_while_the_broker_is_away_the_worker_is_healthy_but_not_ready(tmp_path):
     with pytest.raises(urllib.error.HTTPError, match="503"):
         worker.get("/readyz")
     worker.stop()
+
+
+STOPPED_WHILE_A_COMMIT_FAILS = """
+import signal, sys, time
+from confluent_kafka import KafkaError, KafkaException
+from driftline.app.cli import main
+from driftline.app.kafka import committer, session, transaction
+
+def refuse(*_):
+    raise KafkaException(KafkaError(KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED))
+
+def start(self, done, credentials, start=committer.Committer.start):
+    if any(work.records > 5 for work in done):
+        transaction.Writer.commit = refuse
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(0.5)
+    start(self, done, credentials)
+
+committer.Committer.start, session._FIRST_BATCH = start, 10
+sys.exit(main())
+"""
+
+
+def test_a_commit_that_fails_as_the_worker_stops_is_reported(pipeline):
+    pipeline.create_inputs(1).produce(eventful_stream(500))
+    worker = pipeline.start("--learner", "1nn", command=[sys.executable, "-c", STOPPED_WHILE_A_COMMIT_FAILS])
+    assert "denied access" in worker.failure()

@@ -75,7 +75,7 @@ class Engine:
         if table.running:
             table.running.result()
             table.running = None
-        while not self._advance(batch, run):
+        while not self._advance(batch, run):  # all of a small batch, or what follows a key that is paged out
             self.page_in(int(batch.events[run.event]["slot"]))
         result = Result(batch, run.outcome)
         if run.outcome.notice_count:

@@ -52,9 +52,9 @@ def _next_bucket(room: Room, bucket: int) -> int:
 
 
 @inline
-def _tag(room: Room, id_high: np.uint32) -> int:
+def _tag(room: Room, bits: np.uint32) -> int:
     """The id's bits that a bucket has room for. They spare a search most visits to rows, which are seldom cached."""
-    return np.int64(id_high) & ~room.row_mask  # type: ignore[return-value]
+    return np.int64(bits) & ~room.row_mask  # type: ignore[return-value]
 
 
 @inline
@@ -62,7 +62,7 @@ def _index(room: Room, row: int) -> None:
     bucket = _bucket(room, room.entries[row]["id_low"])
     while room.index[bucket]:
         bucket = _next_bucket(room, bucket)
-    room.index[bucket] = _tag(room, room.entries[row]["id_high"]) | row + 1
+    room.index[bucket] = _tag(room, room.entries[row]["id_high"]) | (row + 1)
 
 
 @inline
@@ -78,8 +78,8 @@ def find(room: Room, event: Any) -> int:
         return NOBODY
     bucket, tag = _bucket(room, event["id_low"]), _tag(room, event["id_high"])
     while room.index[bucket]:
-        row = (np.int64(room.index[bucket]) ^ tag) - 1
-        if row < room.row_mask:  # so the tags are the same
+        if _tag(room, room.index[bucket]) == tag:
+            row = (room.index[bucket] & room.row_mask) - 1
             entry = room.entries[row]
             if entry["id_low"] == event["id_low"] and entry["id_high"] == event["id_high"] and entry["present"]:
                 return int(row)

@@ -64,6 +64,7 @@ def encode_predictions(
     for part in parts_of(2 + made["classes"], _CHUNK_NUMBERS):
         names = _split([_lines(ids[part])], b"\n")
         numbers = _spell(made["labels_seen"][part].copy(), timestamps[part], _gather(probabilities, made[part]))
+        # No prediction outgrows its id, its numbers, and all the words of its key and the fixed ones.
         room = len(names.text) + len(numbers.text) + int((sizes[slots[part]] + len(_FIXED_LINES)).sum())
         out, lengths = np.empty(room, np.uint8), np.empty(len(made[part]), np.int64)
         written = _stitch(words, names, numbers, made[part], learners[slots[part]], timestamps[part] >= 0, out, lengths)
@@ -106,12 +107,13 @@ def _stitch(
     count, probability, at = len(made), 2 * len(made), 0
     for i in range(count):
         prediction, learner, start = made[i], learners[i], at
-        label = learner + 1 + 2 * prediction["predicted"] if prediction["classes"] else _NULL
+        values, names = learner + 1, learner + 2  # each class has two words
+        label = values + 2 * prediction["predicted"] if prediction["classes"] else _NULL
         at = _field(words, int(_ID), ids, i, out, at)
         at = _field(words, int(_PREDICTION), words, label, out, at)
         at = _copy(words, int(_PROBABILITIES), out, at)
         for number in range(prediction["classes"]):
-            at = _field(words, learner + 2 + 2 * number, numbers, probability, out, at)
+            at = _field(words, names + 2 * number, numbers, probability, out, at)
             out[at], at, probability = ord(","), at + 1, probability + 1
         at -= prediction["classes"] > 0
         at = _field(words, int(_LEARNER), words, learner, out, at)

@@ -39,7 +39,7 @@ class Committer:
 
     def start(self, done: list[Work], credentials: Any) -> None:
         """Call it only after `finish`."""
-        counts, offsets, started = Counter[tuple[str, str]](), [], time.time()
+        counts, offsets, started = Counter[tuple[str, str]](), [], time.monotonic()
         self._writer.begin()
         for work in done:  # first, so that the broker stores it while the predictions are being handed over
             number, progress = work.partition.number, work.partition.progress()
@@ -55,20 +55,22 @@ class Committer:
 
     def _commit(self, offsets: list[TopicPartition], credentials: Any) -> float:
         self._writer.commit(offsets, credentials)
-        return time.time()
+        return time.monotonic()
 
     def finish(self) -> None:
         """Wait for the commit that is under way, if any. Raise its error, or count what it holds."""
         if self._pending is None:
             return
-        (done, counts, started, ending), self._pending = self._pending, None
+        done, counts, started, ending = self._pending
+        self._pending = None
         ended = ending.result()
+        wall_clock = time.time() - (time.monotonic() - ended)
         counts.update(histogram("commit_seconds", ended - started))
-        counts.update(histogram("latency_seconds", ended - np.concatenate([work.timestamps for work in done]) / 1000))
+        counts.update(histogram("latency_seconds", wall_clock - np.concatenate([w.timestamps for w in done]) / 1000))
         self._report.add(counts)
         self._on_commit(done)
         self.commits += 1
 
     def close(self) -> None:
-        with self._thread, contextlib.suppress(KafkaException):  # the session is ending anyway
+        with self._thread, contextlib.suppress(KafkaException):  # another error is already ending the session
             self.finish()

@@ -42,7 +42,8 @@ class Work:
 
     def finish(self) -> None:
         if self.started:
-            (outputs, results), self.started = self.partition.task.finish(self.started), None
+            outputs, results = self.partition.task.finish(self.started)
+            self.started = None  # it holds the batch's messages
             self.outputs.append(outputs)
             self.results += results
 

@@ -57,7 +57,7 @@ class Session(contextlib.ExitStack):
         self._keeper = self._keeper_class(clients, self._layout)
         self._publisher = Publisher(self._report, self._source, self._keeper, self._budget)
         create_missing(clients, output_topics(self._settings), self._layout.partitions)
-        membership = Membership(clients, self._settings.input_topics, on_revoke=lambda: self._committer.finish())
+        membership = Membership(clients, self._settings.input_topics, on_revoke=self.finish_commit)
         self._membership = self.enter_context(contextlib.closing(membership))
         self._writer = self.enter_context(contextlib.closing(Writer(clients)))
         self.callback(self._keep_only, set())
@@ -79,6 +79,10 @@ class Session(contextlib.ExitStack):
             self._publisher.publish(self._partitions.values(), len(self._restoring))
         return self._committer.commits > 0
 
+    def finish_commit(self) -> None:
+        """In a backlog, a step leaves one under way."""
+        self._committer.finish()
+
     def _work(self, assignment: Assignment) -> None:
         """One batch. In a backlog, it commits while the next is processed."""
         if not self._has_backlog:
@@ -88,7 +92,8 @@ class Session(contextlib.ExitStack):
         self._tidy()  # now, since it trims by what the ledgers take to be committed
         if done:
             self._committer.start(done, assignment.credentials)
-        if 2 * sum(work.records for work in done) < self._batch_size:
+        is_behind = 2 * sum(work.records for work in done) >= self._batch_size
+        if not is_behind:
             self._committer.finish()  # so that the next batch has all that comes meanwhile
 
     def _follow(self, assignment: Assignment | None) -> bool:

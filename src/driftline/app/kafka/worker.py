@@ -65,6 +65,7 @@ def _run_sessions(
                     watchdog.beat()
                     if session.step():
                         failures = 0
+                session.finish_commit()
         except LayoutChangedError:
             report.ready = False
         except KafkaException as error:

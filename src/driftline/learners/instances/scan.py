@@ -11,7 +11,7 @@ from driftline.learners.instances import lanes
 from driftline.learners.instances.store import LARGEST, Store, coordinate
 
 FAR = 1e15  # in ranges: a record is pulled in to here, so that its squared distance fits a float32
-_LINE, _LONG = 16, 512  # slots. A long scan starts at a cache line, since a load that straddles two is slow
+_LONG = 512  # prototypes: so long a scan first steps up to a cache line, since a load that straddles two is slow
 
 # A record's view of one feature.
 TERM = np.dtype([("feature", "u4"), ("centre", "f4"), ("scale", "f4"), ("mismatch", "f4")])
@@ -61,6 +61,11 @@ def _scan_slots(store: Store, plain: Array, others: Array, first: int, distances
         lanes.save(distances, start, total)
 
 
+@inline
+def _slots_to_line(store: Store, slot: int) -> int:
+    return -(int(np.intp(store.points.ctypes.data)) + 4 * slot) % 64 // 4
+
+
 @kernel
 def measure_distances(store: Store, x: Array, distances: Array) -> None:
     """Fill float32 `distances`, at most `store.size` long, with the squared distance to each place."""
@@ -68,7 +73,8 @@ def measure_distances(store: Store, x: Array, distances: Array) -> None:
     plain, others = _prepare(store, x, terms)
     done, slot = 0, store.first
     while done < len(distances):
-        to_next_line = -(int(np.intp(store.points.ctypes.data)) // 4 + slot) % _LINE if store.size >= _LONG else 0
-        count = min(len(distances) - done, store.limit - slot, to_next_line or store.limit)
+        count = min(len(distances) - done, store.limit - slot)
+        if store.size >= _LONG and _slots_to_line(store, slot):
+            count = min(count, _slots_to_line(store, slot))
         _scan_slots(store, terms[:plain], terms[others:], slot, distances[done : done + count])
         done, slot = done + count, (slot + count) % store.limit
