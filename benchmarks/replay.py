@@ -26,7 +26,7 @@ from driftline.app.replay.schedule import Labelling
 from driftline.app.settings import Settings
 from tests.support.streams import DRIFTLINE, driftline
 
-MILLION, ROUNDS = 1_000_000, 5
+MILLION, ROUNDS, MOA_ROUNDS = 1_000_000, 5, 4
 
 
 def generate(rows: int, digits: int = 6, keys: int = 0) -> pa.Table:
@@ -37,13 +37,13 @@ def generate(rows: int, digits: int = 6, keys: int = 0) -> pa.Table:
     return pa.table(columns | {"class": labels})
 
 
-def least_seconds(*jobs: Callable[[], object], clock: Callable[[], float] = time.process_time) -> list[float]:
-    """The jobs take turns, so that a busy spell on the machine falls on all of them."""
+def least_seconds(*jobs: Callable[[], object]) -> list[float]:
+    """Of CPU time. The jobs take turns, so that a busy spell on the machine falls on all of them."""
 
     def seconds(job: Callable[[], object]) -> float:
-        started = clock()
+        started = time.process_time()
         job()
-        return clock() - started
+        return time.process_time() - started
 
     return np.min([[seconds(job) for job in jobs] for _ in range(ROUNDS)], axis=0).tolist()
 
@@ -104,9 +104,13 @@ def moa(folder: Path, jar: Path | None) -> None:
     columns = "Learner", "Replay", "Per CPU second", "MOA", "Its loop", "Ratio", "Per CPU second"
     print_header("Records a second; only ours reads a file, on a second thread", *columns)
     for race in learner_speed.RACES:
-        theirs, _ = learner_speed.time_moa(race, *learner_speed.turning_hyperplane(race.records), jar, folder)
-        job = replay(file, race.ours, race.every)
-        rates = [MILLION / least_seconds(job, clock=clock)[0] for clock in (time.perf_counter, time.process_time)]
+        stream, job, rounds = learner_speed.turning_hyperplane(race.records), replay(file, race.ours, race.every), []
+        for _ in range(MOA_ROUNDS):  # in turns, and the best of each, since the machine's speed wanders
+            started = np.array([time.perf_counter(), time.process_time()])
+            job()
+            rates = MILLION / ([time.perf_counter(), time.process_time()] - started)
+            rounds.append([*rates, learner_speed.time_moa(race, *stream, jar, folder)[0]])
+        *rates, theirs = np.max(rounds, axis=0)
         ours, ratios = (f"{rate:,.0f}" for rate in rates), (f"{rate / theirs:.1f}x" for rate in rates)
         print_row(race.ours, *ours, race.moa, f"{theirs:,.0f}", *ratios)
 

@@ -3,7 +3,7 @@
     python -m benchmarks.throughput [--peers] [--records N] [--keys N ...] [--learners NAME ...] [--rounds N]
 
 `--peers` adds Quix Streams with River and Kafka Streams with MOA, for the first number of keys. They keep their
-models in memory only, which favours them, and they run in the first round only.
+models in memory only, which favours them.
 
 A slow system is cut off, so accuracy is also given over just the records that each peer reached. A record with no
 prediction counts as wrong: MOA's ensemble has none until its key's 500th label.
@@ -64,12 +64,11 @@ def race(pipeline: Pipeline, runners: dict[str, Runner], load: Load, rounds: int
     """Each runs in turn, `rounds` times, so that a change in the machine's speed falls on all."""
     rates: dict[str, list[Rate]] = {name: [] for name in runners}
     topics: dict[str, str] = {}
-    for turn in range(rounds):
+    for _ in range(rounds):
         for name, runner in runners.items():
-            if turn == 0 or not runner.is_peer:
-                run = measure(pipeline, runner.start, load.records, runner.window)
-                rates[name].append(run.rate)
-                topics[name] = run.output_topic
+            run = measure(pipeline, runner.start, load.records, runner.window)
+            rates[name].append(run.rate)
+            topics[name] = run.output_topic
     peers, truth = [name for name, runner in runners.items() if runner.is_peer], load.true_classes()
     marked = {name: marks(pipeline, topic, truth) for name, topic in topics.items() if name != CEILING}
     print_speed(rates, marked, peers)
