@@ -8,10 +8,10 @@ import numpy as np
 
 from driftline.compiled import Array, inline, kernel, scratch
 from driftline.learners.instances import lanes
-from driftline.learners.instances.store import LARGEST, Store, coordinate
+from driftline.learners.instances.store import LARGEST, Store, coordinate, slot_of
 
 FAR = 1e15  # in ranges: a record is pulled in to here, so that its squared distance fits a float32
-_LONG = 512  # prototypes: so long a scan first steps up to a cache line, since a load that straddles two is slow
+_LONG = 512  # prototypes: from here on, memory is what limits a scan
 
 # A record's view of one feature.
 TERM = np.dtype([("feature", "u4"), ("centre", "f4"), ("scale", "f4"), ("mismatch", "f4")])
@@ -71,10 +71,13 @@ def measure_distances(store: Store, x: Array, distances: Array) -> None:
     """Fill float32 `distances`, at most `store.size` long, with the squared distance to each place."""
     terms = scratch(store.features, TERM)
     plain, others = _prepare(store, x, terms)
-    done, slot = 0, store.first
-    while done < len(distances):
-        count = min(len(distances) - done, store.limit - slot)
-        if store.size >= _LONG and _slots_to_line(store, slot):
+    left, is_long = len(distances), len(distances) >= _LONG
+    # A window's scans begin with each half in turn: the one that was read last is still in the fastest cache.
+    place = left // 2 if is_long and store.first % 2 else 0
+    while left:
+        slot = slot_of(store, place)
+        count = min(left, len(distances) - place, store.limit - slot)
+        if is_long and _slots_to_line(store, slot):  # a load that straddles two cache lines is slow
             count = min(count, _slots_to_line(store, slot))
-        _scan_slots(store, terms[:plain], terms[others:], slot, distances[done : done + count])
-        done, slot = done + count, (slot + count) % store.limit
+        _scan_slots(store, terms[:plain], terms[others:], slot, distances[place : place + count])
+        place, left = place + count if place + count < len(distances) else 0, left - count
