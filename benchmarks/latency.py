@@ -23,6 +23,7 @@ from tests.support.broker import Pipeline, Worker, wait_for
 _TICK_SECONDS = 0.002
 _SETTLING_SECONDS = 2
 _SILENCE_SECONDS = 30
+_REHEARSAL_SECONDS = 45  # a new broker is slow until its JVM has compiled the path of a transaction
 
 
 class Case(NamedTuple):
@@ -65,6 +66,7 @@ def send(pipeline: Pipeline, messages: list[Due], rate: int) -> np.ndarray:
     producer, sent_at, started = Producer(pipeline.client | properties), [], time.monotonic()
     for turn, topic, key, value in messages:
         if started + turn / rate > time.monotonic():
+            producer.poll(0)  # or its delivery reports fill the queue
             time.sleep(_TICK_SECONDS + 1 / rate)
         if topic == "features":
             sent_at.append(time.monotonic())
@@ -135,6 +137,7 @@ def main() -> None:
     durations = given.warm_seconds, given.seconds, given.idle_seconds
     with broker() as address:
         compile_kernels(address, [given.learner])
+        run_case(address, CASES["default"], given.learner, given.rate, _REHEARSAL_SECONDS, 1, 1)
         print("| Case | Records/s | p50, ms | p99, ms | Longest, ms | Worker's share of a core | When idle |")
         print(f"| --- |{' ---: |' * 6}", flush=True)
         for name in given.only:

@@ -63,14 +63,14 @@ def time_moa(race: Race, records: Array, labels: Array, jar: Path, folder: Path)
 
 
 def time_ours(race: Race, records: Array, labels: Array) -> tuple[float, float]:
-    """The whole stream's time less the warm-up's. The first pass only loads the kernels."""
-    seconds = []
-    for count in (race.warm_up, race.warm_up, race.records):
+    """The whole stream's time less the warm-up's, each the least of five."""
+    seconds: dict[int, list[float]] = {race.warm_up: [], race.records: []}
+    for count in [*seconds] * 5:
         stream = Stream(records[:count], numbered(labels[:count]), np.zeros(FEATURES))
         start = time.thread_time()
         right = run(stream, race.every, 0, race.ours, {}).right[race.warm_up :]
-        seconds.append(time.thread_time() - start)
-    return len(right) / (seconds[2] - seconds[1]), right.mean()
+        seconds[count].append(time.thread_time() - start)
+    return len(right) / (min(seconds[race.records]) - min(seconds[race.warm_up])), right.mean()
 
 
 def print_speed(jar: Path | None) -> None:

@@ -80,17 +80,21 @@ class Learner(Generic[M, P]):
     def parse(self, given: dict[str, Any]) -> P:
         return convert(given, self.parameters, "parameter")
 
+    def compile(self, name: str) -> int:
+        """Compile one kernel, or load it from the cache, and tell its address."""
+        model, floats = self.state._numba_type_, types.float64[::1]
+        signatures: dict[str, tuple[Any, ...]] = {
+            "widen": (model,),
+            "observe": (model, floats),
+            "predict": (model, floats, floats, floats),
+            "learn": (model, floats, types.int64, floats),
+        }
+        return address_of(_compiled(getattr(self, name)), signatures[name])
+
     @functools.cached_property
     def kernels(self) -> Any:
-        """A `KERNELS` record. The first use compiles them, or loads them from the cache."""
-        model, floats = self.state._numba_type_, types.float64[::1]
-        signatures: dict[Any, tuple[Any, ...]] = {
-            self.widen: (model,),
-            self.observe: (model, floats),
-            self.predict: (model, floats, floats, floats),
-            self.learn: (model, floats, types.int64, floats),
-        }
-        addresses = [address_of(_compiled(function), takes) for function, takes in signatures.items()]
+        """A `KERNELS` record."""
+        addresses = map(self.compile, _KERNEL_FIELDS[:4])
         layout = self.state.words, self.state.arrays.ctypes.data, len(self.state.arrays)
         return np.array([(*addresses, self.memo_length, *layout)], KERNELS)[0]
 

@@ -13,6 +13,7 @@ from driftline.app.engine.budget import Budget
 from driftline.app.engine.order import Clock
 from driftline.app.engine.outcome import VERDICT
 from driftline.app.engine.records import FEATURES, LABELS, Merged, Outputs, Records
+from driftline.app.engine.rehearsal import compile_largest_kernels
 from driftline.app.engine.results import account
 from driftline.app.engine.task import Task
 from driftline.app.formats.classes import class_code
@@ -46,6 +47,7 @@ class RecordingSource:
             for letters, progress in spooled.read(self._paths):
                 yield Stretch(Outputs(dead_letters=letters), _READING_SHARE * progress)
             self.notes += spooled.notes
+            compile_largest_kernels(self._settings)
             total, done, records = spooled.count, 0, 0
             for merged in spooled.merged():
                 while len(merged.is_label):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from driftline.app.engine.budget import Budget
 from driftline.app.engine.events import LABEL, RECORD, Batch, BatchBuilder, LabelRecord, Terms, stamp
 from driftline.app.engine.records import Alert, DeadLetter, Outputs
+from driftline.app.engine.rehearsal import compile_largest_kernels
 from driftline.app.engine.results import Drift, account, drifts_by_turn
 from driftline.app.engine.task import Task
 from driftline.app.formats.alerts import encode_alert
@@ -56,6 +57,7 @@ class TableSource:
         self.has_label_times, self._has_times = options.label_time is not None, options.time is not None
         self._delay, self._encode = labelling.delay, encode
         self._terms, self._choices = settings.terms, settings.choices
+        compile_largest_kernels(settings)
 
     def stretches(self, most_records: MostRecords) -> Iterator[Stretch]:
         yield from map(self._run, _one_ahead(map(self._prepare, self._schedule.steps(most_records))))
