@@ -141,7 +141,8 @@ def clone(address: int, words: int, fields: Array) -> int:
     copy = _duplicate(address, words * WORD)
     for field in fields:
         slot = _slot(copy, field)
-        slot["data"] = _duplicate(slot["data"], _bytes_of(slot, field))
+        if slot["data"]:  # an array that never had elements has no memory, and a new key has many
+            slot["data"] = _duplicate(slot["data"], _bytes_of(slot, field))
     return copy
 
 
