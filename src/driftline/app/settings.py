@@ -17,7 +17,7 @@ from driftline.learners.schema import Label, Limits, class_name
 DURATIONS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _SIZES = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_RUNTIME_BYTES = 450 * 10**6  # Python, the compiler, the Kafka clients' buffers and one batch
+_RUNTIME_BYTES = 550 * 10**6  # Python, the compiler, the Kafka clients' buffers, and the batches under way
 _ALLOCATOR_EFFICIENCY = 0.8
 _SCORE_WINDOW, _RARE_CLASS_SCORE_WINDOW = 1000, 20_000
 

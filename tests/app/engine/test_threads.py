@@ -37,10 +37,20 @@ def run(state_bytes):
     ("state_bytes", "releases", "pages_out"), [(10**10, False, False), (1_500_000, False, True), (300_000, True, True)]
 )
 def test_threads_change_no_result(monkeypatch, state_bytes, releases, pages_out):
+    monkeypatch.setattr(Budget, "allows_threads", True)
     threaded = run(state_bytes)
     monkeypatch.setattr(engine, "_WORTH_A_THREAD", 10**9)
     assert threaded == run(state_bytes)
     assert threaded[1:] == (releases, pages_out)
+
+
+@pytest.mark.parametrize(("state_bytes", "is_threaded"), [(10**10, True), (1_000_000, False)])
+def test_threads_are_used_only_while_memory_is_plentiful(state_bytes, is_threaded):
+    driver = Driver(state_bytes, learner="kme")
+    driver.send(*STREAMS[0][:3000])
+    started = driver.task.start(as_merged(STREAMS[0][3000:]), WALL_CLOCK)
+    assert (driver.table.running is not None) == is_threaded
+    driver.task.finish(started)
 
 
 def test_the_chunks_of_decoding_change_no_result(monkeypatch):

@@ -11,6 +11,7 @@ from driftline.compiled import Array
 
 _WAITING_SHARE = 0.75  # the most that waiting records may take, so that some learners always fit
 _RELIEF = 0.9  # how far below a limit to go, so that the next batch does not hit it again
+_ROOMY = 0.875  # the share that is still free
 
 
 class _Usage(NamedTuple):
@@ -26,6 +27,11 @@ class Budget:
         self._tables: list[KeyTable] = []
         self._usages: dict[KeyTable, _Usage] = {}  # of the tables that have not changed since they were measured
         self._spare = state_bytes
+
+    @property
+    def allows_threads(self) -> bool:
+        """Each thread allocates from a heap of its own, and what is freed there is no use to the others."""
+        return self._spare > _ROOMY * self.state_bytes
 
     def new_table(self) -> KeyTable:
         self._tables.append(KeyTable(self._pages))

@@ -66,7 +66,7 @@ class Engine:
     def start(self, batch: Batch) -> Run:
         """Let a large batch run on another core. Leave this engine alone until `finish`."""
         run = self._begin(batch, replaying=False)
-        if len(batch.events) >= _WORTH_A_THREAD:
+        if len(batch.events) >= _WORTH_A_THREAD and self.budget.allows_threads:
             self.table.running = _THREADS.submit(self._advance, batch, run)
         return run
 
