@@ -115,7 +115,8 @@ class Merged(NamedTuple):
 
     def split(self, turn: int) -> tuple["Merged", "Merged"]:
         before, after = self.is_label[:turn], self.is_label[turn:]
-        features, labels = len(before) - int(before.sum()), int(before.sum())
+        labels = int(np.count_nonzero(before))
+        features = len(before) - labels
         head = Merged(self.features[:features], self.labels[:labels], before)
         return head, Merged(self.features[features:], self.labels[labels:], after)
 

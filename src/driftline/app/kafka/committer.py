@@ -28,7 +28,7 @@ class Committer:
     """If a commit fails, the batch behind it is never written: the error ends the session and all its tasks."""
 
     def __init__(self, writer: Writer, keeper: Keeper, report: Report, on_commit: Callable[[list[Work]], None]) -> None:
-        self.commits = 0
+        self.has_committed = False
         self._writer, self._keeper, self._report, self._on_commit = writer, keeper, report, on_commit
         self._thread = ThreadPoolExecutor(1, "commit")
         self._pending: _Pending | None = None
@@ -69,7 +69,7 @@ class Committer:
         counts.update(histogram("latency_seconds", wall_clock - np.concatenate([w.timestamps for w in done]) / 1000))
         self._report.add(counts)
         self._on_commit(done)
-        self.commits += 1
+        self.has_committed = True
 
     def close(self) -> None:
         with self._thread, contextlib.suppress(KafkaException):  # another error is already ending the session

@@ -77,7 +77,7 @@ class Session(contextlib.ExitStack):
                 self._work(assignment)
             self._report.ready = assignment is not None and not self._restoring
             self._publisher.publish(self._partitions.values(), len(self._restoring))
-        return self._committer.commits > 0
+        return self._committer.has_committed
 
     def finish_commit(self) -> None:
         """In a backlog, a step leaves one under way."""
